@@ -14,7 +14,7 @@ from bulkheads.engine.session import WINDOW
 from bulkheads.pool.messages import Hint
 from bulkheads.pool.scripts import keys_of, script
 from bulkheads.pool.stored_limits import encode_limits
-from bulkheads.transport.link import pack_command
+from bulkheads.transport.connection import pack_command
 from bulkheads.transport.target import topology_of
 from tests.model.snapshot import START, Snapshot
 

@@ -18,8 +18,8 @@ from time import monotonic
 from bulkheads.engine.line import Line
 from bulkheads.engine.listener import Listener, Ready
 from bulkheads.engine.session import Session
+from bulkheads.transport.connection import REPLY_TIMEOUT, Connection
 from bulkheads.transport.failures import RedisFailure
-from bulkheads.transport.link import PATIENCE, Link
 from bulkheads.transport.topology import Node, Topology
 from bulkheads.waiting.worker import Forks, Worker, log, log_later, notifier
 
@@ -31,7 +31,7 @@ _SESSIONS_KEPT = 10_000
 
 class Engine:
     def __init__(self, topology: Topology) -> None:
-        self.topology = topology
+        self.topology = topology.fresh()
         self.lock = threading.RLock()
         self.active: dict[Session, None] = {}
         """The sessions that need ticks. With none, the engine's thread sleeps."""
@@ -95,7 +95,7 @@ class Engine:
 
     def join(self) -> None:
         if self.caller_may_sleep():
-            self._thread.join(2 * PATIENCE)
+            self._thread.join(2 * REPLY_TIMEOUT)
 
     def disown(self) -> None:
         """In a forked child: let go of the parent's sockets, and tell Redis nothing."""
@@ -172,20 +172,22 @@ class Engine:
 
     def _dial(self, line: Line) -> None:
         try:
-            result: Link | RedisFailure = self.topology.connect(line.node)
+            result: Connection | RedisFailure = self.topology.connect(line.node)
         except RedisFailure as failure:
             result = failure
         except Exception as error:
             result = RedisFailure(f"the server does not answer as Redis does: {error!r}", misconfigured=True)
         self._post(partial(self._on_dialled, line, result))
-        if self._is_closed and isinstance(result, Link):
+        if self._is_closed and isinstance(result, Connection):
             result.close()
 
-    def _check_primary(self, line: Line, link: Link) -> None:
+    def _check_primary(self, line: Line, link: Connection) -> None:
         """Sentinel leaves the old primary writable for a while, so its clients must ask."""
         if line.link is not link:
             return
-        if self.topology.is_superseded(link):
+        try:
+            self.topology.confirm(link)
+        except RedisFailure:
             self._post(partial(self._on_superseded, line, link))
         else:
             self._dialler.submit(
@@ -253,14 +255,14 @@ class Engine:
         elif not self.is_closing:
             self.listener.invite((ticket for each in self.active for ticket in each.ledger.tickets), now)
 
-    def _on_dialled(self, line: Line, result: Link | RedisFailure, now: float) -> None:
-        if line.link is not None and isinstance(result, Link):
+    def _on_dialled(self, line: Line, result: Connection | RedisFailure, now: float) -> None:
+        if line.link is not None and isinstance(result, Connection):
             result.close()
             return
         line.on_dialled(result, now)
-        if isinstance(result, Link):
+        if isinstance(result, Connection):
             self.listener.selector.register(result.socket, selectors.EVENT_READ, line)
-            if self.topology.can_be_superseded:
+            if self.topology.confirm_interval:
                 self._dialler.submit(
                     partial(self._check_primary, line, result), now + _PRIMARY_CHECK_INTERVAL
                 )
@@ -269,7 +271,7 @@ class Engine:
                 # Dialling may have shown that its pool is on another node.
                 session.detach(now)
 
-    def _on_superseded(self, line: Line, link: Link, now: float) -> None:
+    def _on_superseded(self, line: Line, link: Connection, now: float) -> None:
         if line.link is link:
             log_later(logging.WARNING, "Redis at %s is no longer the primary", link.address)
             self._hang_up(line, now)
@@ -287,7 +289,7 @@ class Engine:
             self._hang_up(line, now)
 
     def _begin_closing(self, now: float) -> None:
-        self.is_closing, self._close_by = True, now + PATIENCE
+        self.is_closing, self._close_by = True, now + REPLY_TIMEOUT
         self.listener.take_over()
         for session in self.active:
             session.surrender("its client was closed", wake_waiters=self._wake_waiters)
@@ -302,6 +304,7 @@ class Engine:
 
     def _close_sockets(self) -> None:
         self.listener.close()
+        self.topology.close()
         for line in self._lines.values():
             if line.link:
                 line.link.close()

@@ -11,8 +11,8 @@ from hiredis import PushNotification, ReplyError
 
 from bulkheads.engine.ledger import RETRY_INTERVAL, Batch
 from bulkheads.pool.scripts import script
-from bulkheads.transport.failures import RedisFailure, refusal
-from bulkheads.transport.link import PATIENCE, Link, pack_command
+from bulkheads.transport.connection import REPLY_TIMEOUT, Connection, pack_command
+from bulkheads.transport.failures import RedisFailure, classify
 from bulkheads.transport.topology import Node
 from bulkheads.waiting.worker import log_later
 
@@ -30,7 +30,7 @@ class Line:
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.link: Link | None = None
+        self.link: Connection | None = None
         self.failure: RedisFailure | None = None
         """Why Redis cannot be reached, from a failed attempt until a good one."""
         self.broken: RedisFailure | None = None
@@ -51,9 +51,9 @@ class Line:
 
     @property
     def is_answering(self) -> bool:
-        return self.link is not None and self._silence < PATIENCE / 2
+        return self.link is not None and self._silence < REPLY_TIMEOUT / 2
 
-    def send(self, link: Link, session: Session, batch: Batch, asking: bool) -> None:
+    def send(self, link: Connection, session: Session, batch: Batch, asking: bool) -> None:
         pool, expected = session.ledger.pool, self._expected
         commands = []
         if batch.first_slot == 0:
@@ -84,7 +84,7 @@ class Line:
             except RedisFailure as failure:
                 self.broken = failure
 
-    def read(self, link: Link, now: float) -> dict[Session, None]:
+    def read(self, link: Connection, now: float) -> dict[Session, None]:
         """Deliver what has arrived, and return the sessions that it concerned."""
         touched: dict[Session, None] = {}
         try:
@@ -122,21 +122,21 @@ class Line:
     def _on_script_loaded(self, reply: object) -> None:
         self._scripts_loading -= 1
         if isinstance(reply, ReplyError):
-            self.broken = refusal(reply)
+            self.broken = classify(reply)[1]
             self.fail(self.broken)
 
     def on_time(self, elapsed: float, now: float) -> None:
         """Silence is summed from the engine's ticks, so a pause of this process is not blamed on Redis."""
         self._silence = self._silence + elapsed if self.dialling or self._expected else 0.0
-        if self._silence >= PATIENCE and self.link:
-            self.broken = self.link.silence()
+        if self._silence >= REPLY_TIMEOUT and self.link:
+            self.broken = self.link.timed_out()
             self.fail(self.broken)
-        elif self._silence >= PATIENCE and not self.failure:
-            self.fail(RedisFailure(f"no connection to Redis could be made in {PATIENCE} s"))
+        elif self._silence >= REPLY_TIMEOUT and not self.failure:
+            self.fail(RedisFailure(f"no connection to Redis could be made in {REPLY_TIMEOUT} s"))
         elif not self.dialling and now > self.wanted + _KEEP_DIALLING:
             self.failure = None
 
-    def on_dialled(self, result: Link | RedisFailure, now: float) -> None:
+    def on_dialled(self, result: Connection | RedisFailure, now: float) -> None:
         self.dialling, self._silence, self.dial_at = False, 0.0, now + RETRY_INTERVAL
         if isinstance(result, RedisFailure):
             self.fail(result)

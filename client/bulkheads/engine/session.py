@@ -15,8 +15,8 @@ from bulkheads.engine.ledger import Batch, Ledger
 from bulkheads.engine.line import Line
 from bulkheads.engine.listener import no_loop
 from bulkheads.pool.messages import Hint
-from bulkheads.transport.failures import RedisFailure, refusal
-from bulkheads.transport.link import PATIENCE
+from bulkheads.transport.connection import REPLY_TIMEOUT
+from bulkheads.transport.failures import RedisFailure, classify
 from bulkheads.transport.topology import Node
 from bulkheads.waiting.sleep import wake
 from bulkheads.waiting.ticket import HOLDING, Ticket
@@ -183,19 +183,19 @@ class Session:
             if code == "NOSCRIPT":
                 line.load_scripts()
             elif code in ("MOVED", "ASK"):
-                node = self._engine.topology.redirect(self.ledger.pool.keys[0], line.node, str(error))
+                node, _ = self._engine.topology.redirect(self.ledger.pool.keys[0], line.node, str(error))
                 self._asked_to, self.line = (node if code == "ASK" else None), None
             elif code in ("READONLY", "NOAUTH"):
                 # The primary has moved, or the login has expired. A new connection finds out.
-                line.broken = refusal(error)
+                line.broken = classify(error)[1]
             elif code == "TRYAGAIN":
                 self._paused_until = now + _MIGRATION_PAUSE
             else:
-                raise refusal(error)
+                raise classify(error)[1]
         except RedisFailure as failure:
             self._fail(failure, now)
         else:
-            self._last_error = str(refusal(error))
+            self._last_error = str(classify(error)[1])
             self.ledger.restate(now)
 
     def on_time(self, elapsed: float, now: float) -> None:
@@ -209,7 +209,7 @@ class Session:
             self._stalled + elapsed if ledger.unsent or ledger.in_flight or self._unwritten else 0.0
         )
         # A silent line is noticed first. This is for one that answers, but never with a decision.
-        if self._stalled < PATIENCE + 0.2:
+        if self._stalled < REPLY_TIMEOUT + 0.2:
             return
         if ledger.in_flight and self.line and self.line.is_answering and self._setbacks <= _ROUTINE_SETBACKS:
             # Its batch is only waiting behind those of other pools.

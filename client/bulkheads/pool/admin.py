@@ -143,7 +143,7 @@ class PoolAdmin:
 
     def eviction_risk(self) -> str | None:
         """Say why Redis may evict pools, if it may. Their keys have no TTL, so `volatile-*` is safe."""
-        for memory in self._caller.on_primaries(lambda link: link.info("memory")):
+        for memory in self._caller.on_primaries(lambda connection: connection.info("memory")):
             policy = memory.get("maxmemory_policy", "")
             if policy.startswith("allkeys") and memory.get("maxmemory") != "0":
                 return (

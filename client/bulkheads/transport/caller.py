@@ -12,19 +12,18 @@ from typing import Any, TypeVar
 
 import hiredis
 
-from bulkheads.transport.failures import RedisFailure, refusal
-from bulkheads.transport.link import PATIENCE, Command, Link
+from bulkheads.transport.connection import REPLY_TIMEOUT, Command, Connection
+from bulkheads.transport.failures import RedisFailure, Remedy, classify
 from bulkheads.transport.topology import Node, Topology
 
 T = TypeVar("T")
 
 _PIPELINE_LENGTH = 100
 _RETRY_PAUSE = 0.02
-_PRIMARY_CHECK_INTERVAL = 1.0
 
 
 class Script:
-    """Lua whose first two arguments are the `server` and `neighbours` of the link that it runs on."""
+    """Lua whose first two arguments are the `server` and `neighbours` of the connection that it runs on."""
 
     def __init__(self, source: bytes) -> None:
         self.source = source
@@ -47,9 +46,8 @@ class Caller:
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self._links: dict[Node, Link] = {}
+        self._connections: dict[Node, Connection] = {}
         self._lock = threading.Lock()
-        self._primary_checked = 0.0
         self._last_failures: dict[Node, tuple[float, RedisFailure]] = {}
 
     def run(self, calls: Sequence[ScriptCall]) -> None:
@@ -57,11 +55,11 @@ class Caller:
         failed: dict[Node, RedisFailure] = {}
         for start in range(0, len(calls), _PIPELINE_LENGTH):
             remaining = calls[start : start + _PIPELINE_LENGTH]
-            give_up = time.monotonic() + PATIENCE
+            give_up = time.monotonic() + REPLY_TIMEOUT
             while (remaining := self._attempt(remaining, failed)) and time.monotonic() < give_up:
                 time.sleep(_RETRY_PAUSE)
 
-    def on_primaries(self, action: Callable[[Link], T]) -> list[T]:
+    def on_primaries(self, action: Callable[[Connection], T]) -> list[T]:
         return [self._use(node, action) for node in self._topology.primaries()]
 
     def scan(self, pattern: str) -> Iterator[bytes]:
@@ -69,14 +67,15 @@ class Caller:
             cursor = b"0"
             while True:
                 command = ("SCAN", cursor, "MATCH", pattern, "COUNT", 1000)
-                cursor, keys = self._use(node, lambda link: link.ask(*command))  # noqa: B023
+                cursor, keys = self._use(node, lambda connection: connection.ask(*command))  # noqa: B023
                 yield from keys
                 if cursor == b"0":
                     break
 
     def close(self) -> None:
-        for node in list(self._links):
+        for node in list(self._connections):
             self._drop(node)
+        self._topology.close()
 
     def _attempt(self, calls: Sequence[ScriptCall], failed: dict[Node, RedisFailure]) -> list[ScriptCall]:
         """Run the calls once, and return those that are worth another try."""
@@ -87,7 +86,7 @@ class Caller:
         for node, group in by_node.items():
             if node not in failed:
                 try:
-                    again += self._use(node, lambda link: self._send(link, node, group))  # noqa: B023
+                    again += self._use(node, lambda connection: self._send(connection, node, group))  # noqa: B023
                     continue
                 except RedisFailure as failure:
                     failed[node] = failure
@@ -96,7 +95,7 @@ class Caller:
             again += [call for call in group if self._topology.route(call.keys[0]) not in failed]
         return again
 
-    def _send(self, link: Link, node: Node, calls: Sequence[ScriptCall]) -> list[ScriptCall]:
+    def _send(self, connection: Connection, node: Node, calls: Sequence[ScriptCall]) -> list[ScriptCall]:
         commands: list[Command] = []
         positions = []
         for call in calls:
@@ -104,31 +103,30 @@ class Caller:
                 commands.append(("ASKING",))
             positions.append(len(commands))
             head: Command = ("EVALSHA", call.script.sha, len(call.keys), *call.keys)
-            commands.append((*head, link.server, link.neighbours, *call.arguments))
-        replies = link.pipeline(commands)
+            commands.append((*head, connection.server, connection.neighbours, *call.arguments))
+        replies = connection.pipeline(commands)
 
         again, missing = [], set()
         for call, position in zip(calls, positions, strict=True):
             call.result = reply = replies[position]
             if not isinstance(reply, hiredis.ReplyError):
                 continue
-            call.result = refusal(reply)
-            code = str(reply).partition(" ")[0]
-            if code in ("READONLY", "NOAUTH"):
+            remedy, call.result = classify(reply)
+            if remedy is Remedy.RECONNECT:
                 raise call.result
-            if code == "NOSCRIPT":
+            if remedy is Remedy.LOAD_SCRIPTS:
                 missing.add(call.script)
-            elif code in ("MOVED", "ASK"):
-                target = self._topology.redirect(call.keys[0], node, str(reply))
-                call.asked_to = target if code == "ASK" else None
-            elif code != "TRYAGAIN":
+            elif remedy is Remedy.REDIRECT:
+                target, is_ask = self._topology.redirect(call.keys[0], node, str(reply))
+                call.asked_to = target if is_ask else None
+            elif remedy is Remedy.NONE:
                 continue
             again.append(call)
         for script in missing:
-            link.ask("SCRIPT", "LOAD", script.source)
+            connection.ask("SCRIPT", "LOAD", script.source)
         return again
 
-    def _use(self, node: Node, action: Callable[[Link], T]) -> T:
+    def _use(self, node: Node, action: Callable[[Connection], T]) -> T:
         asked = time.monotonic()
         with self._lock:
             # Threads that queued behind a failure share it, or each would add a timeout of its own.
@@ -140,32 +138,34 @@ class Caller:
                 self._last_failures[node] = time.monotonic(), failure
                 raise
 
-    def _connect_and_act(self, node: Node, action: Callable[[Link], T]) -> T:
+    def _connect_and_act(self, node: Node, action: Callable[[Connection], T]) -> T:
         self._drop_if_superseded(node)
-        if node in self._links:
+        if node in self._connections:
             started = time.monotonic()
             try:
                 return self._act(node, action)
             except RedisFailure:
                 # A connection that ended while it was idle fails at once, and deserves a new one.
-                if time.monotonic() - started >= PATIENCE:
+                if time.monotonic() - started >= REPLY_TIMEOUT:
                     raise
-        self._links[node] = self._topology.connect(node)
+        self._connections[node] = self._topology.connect(node)
         return self._act(node, action)
 
-    def _act(self, node: Node, action: Callable[[Link], T]) -> T:
+    def _act(self, node: Node, action: Callable[[Connection], T]) -> T:
         try:
-            return action(self._links[node])
+            return action(self._connections[node])
         except BaseException:
             self._drop(node)
             raise
 
     def _drop_if_superseded(self, node: Node) -> None:
-        if node in self._links and time.monotonic() > self._primary_checked + _PRIMARY_CHECK_INTERVAL:
-            if self._topology.is_superseded(self._links[node]):
+        connection = self._connections.get(node)
+        if connection and time.monotonic() > connection.trusted_until - 1:
+            try:
+                self._topology.confirm(connection)
+            except RedisFailure:
                 self._drop(node)
-            self._primary_checked = time.monotonic()
 
     def _drop(self, node: Node) -> None:
-        if link := self._links.pop(node, None):
-            link.close()
+        if connection := self._connections.pop(node, None):
+            connection.close()

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import redis
 
-from bulkheads.transport.link import Settings, build_connection
+from bulkheads.transport.connection import Settings, build_connection
 from bulkheads.transport.topology import ClusterTopology, Node, SentinelTopology, Topology
 
 URL_VARIABLE = "BULKHEADS_REDIS_URL"
@@ -33,6 +33,8 @@ def url_from_environment() -> str:
 
 def topology_of(target: object) -> Topology:
     """Raises ValueError for a malformed URL, and TypeError for what is neither URL nor client."""
+    if isinstance(target, Topology):
+        return target.fresh()
     if isinstance(target, str):
         return _from_url(target.strip())
     if hasattr(target, "nodes_manager"):

@@ -6,33 +6,47 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
+from bulkheads.transport.connection import REPLY_TIMEOUT, Connection, Settings, describe, ignore_progress
 from bulkheads.transport.failures import RedisFailure
-from bulkheads.transport.link import PATIENCE, Link, Settings, describe
 
 Node = tuple[str, int]
+Progress = Callable[[], None]
 
 _PRIMARY: Node = ("primary", 0)
 _ID_LENGTH = 10
-_FIRST_PATIENCE = 1.0
-_SHORT_PATIENCE = 0.25
+_FIRST_TIMEOUT = 1.0
+_SHORT_TIMEOUT = 0.25
 _SUSPECT_FOR = 5.0
+_TRUST = 2.0
 
 
 class Topology:
     """A standalone server. Only `route` and `redirect` are free of I/O."""
 
-    can_be_superseded = False
-    """Whether a primary may go on taking writes after another has been promoted."""
+    confirm_interval: float | None = None
+    """How often to call `confirm`. None where a primary stops taking writes by itself when it is replaced."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._on_progress: Progress = ignore_progress
 
     def __str__(self) -> str:
         return describe(self._settings)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), (self._settings,)
+
+    def fresh(self) -> Self:
+        """Return a topology with the same settings, which has no sockets and has learnt nothing."""
+        kind, arguments = self.__reduce__()
+        return kind(*arguments)
+
+    def close(self) -> None:
+        """Close what it keeps open. This takes no lock and sends nothing, so a forked child may call it."""
 
     def route(self, key: bytes) -> Node:
         return _PRIMARY
@@ -40,32 +54,48 @@ class Topology:
     def primaries(self) -> set[Node]:
         return {_PRIMARY}
 
-    def connect(self, node: Node) -> Link:
+    def connect(self, node: Node, on_progress: Progress = ignore_progress) -> Connection:
+        """Connect and log in, calling `on_progress` whenever a server answers. Raises only RedisFailure."""
+        self._on_progress = on_progress
+        try:
+            return self._connect(node)
+        except RedisFailure:
+            raise
+        except Exception as error:
+            raise RedisFailure(
+                f"the server does not answer as Redis does: {error!r}", misconfigured=True
+            ) from None
+        finally:
+            self._on_progress = ignore_progress
+
+    def _connect(self, node: Node) -> Connection:
         return self._open(self._settings)
 
-    def redirect(self, key: bytes, source: Node, error: str) -> Node:
-        """Follow a MOVED or ASK reply, and return the node that it names."""
+    def redirect(self, key: bytes, source: Node, error: str) -> tuple[Node, bool]:
+        """Follow a MOVED or ASK reply, and return the node that it names, and whether it is ASK."""
         raise RedisFailure(
             f"Redis at {self} is part of a Cluster: use a redis+cluster:// URL", misconfigured=True
         )
 
-    def is_superseded(self, link: Link) -> bool:
-        return False
+    def confirm(self, connection: Connection) -> None:
+        """Move `trusted_until` forward, or raise RedisFailure if its server may no longer be the primary."""
 
-    def _open(self, settings: Settings) -> Link:
-        link = self._dial(settings)
+    def _open(self, settings: Settings) -> Connection:
+        connection = self._dial(settings)
         try:
-            self._identify(link, settings)
+            self._identify(connection, settings)
         except BaseException:
-            link.close()
+            connection.close()
             raise
-        return link
+        return connection
 
-    def _dial(self, settings: Settings) -> Link:
-        return Link(settings)
+    def _dial(self, settings: Settings) -> Connection:
+        return Connection(settings, REPLY_TIMEOUT, self._on_progress)
 
-    def _identify(self, link: Link, settings: Settings) -> None:
-        link.server = link.info("server").get("run_id", "")[:_ID_LENGTH]
+    def _identify(self, connection: Connection, settings: Settings) -> None:
+        server = connection.info("server")
+        connection.server = server.get("run_id", "")[:_ID_LENGTH]
+        connection.server_started = monotonic() - float(server.get("uptime_in_seconds", math.inf))
 
 
 class _ManyServers(Topology):
@@ -75,22 +105,24 @@ class _ManyServers(Topology):
         super().__init__(settings)
         self._suspect_until: dict[str, float] = {}
 
-    def _dial(self, settings: Settings) -> Link:
+    def _dial(self, settings: Settings) -> Connection:
         address = describe(settings)
         is_suspect = monotonic() < self._suspect_until.get(address, -math.inf)
         try:
-            link = Link(settings, _SHORT_PATIENCE if is_suspect else _FIRST_PATIENCE)
+            connection = Connection(
+                settings, _SHORT_TIMEOUT if is_suspect else _FIRST_TIMEOUT, self._on_progress
+            )
         except RedisFailure:
             if not is_suspect:
                 self._suspect_until[address] = monotonic() + _SUSPECT_FOR
             raise
         self._suspect_until.pop(address, None)
-        link.patience = PATIENCE
-        return link
+        connection.timeout = REPLY_TIMEOUT
+        return connection
 
 
 class SentinelTopology(_ManyServers):
-    can_be_superseded = True
+    confirm_interval = 0.5
 
     def __init__(self, settings: Settings, sentinels: Sequence[Settings], service: str) -> None:
         super().__init__(settings)
@@ -101,7 +133,15 @@ class SentinelTopology(_ManyServers):
     def __str__(self) -> str:
         return f"{self._service} through Sentinel at {', '.join(map(describe, self._sentinels))}"
 
-    def connect(self, node: Node) -> Link:
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), (self._settings, self._sentinels, self._service)
+
+    def _connect(self, node: Node) -> Connection:
+        connection = self._open_primary()
+        connection.trusted_until = monotonic() + _TRUST
+        return connection
+
+    def _open_primary(self) -> Connection:
         try:
             return self._open(self._ask_sentinels())
         except _NoSentinel:
@@ -109,20 +149,23 @@ class SentinelTopology(_ManyServers):
                 raise
             return self._open(self._last_named)
 
-    def is_superseded(self, link: Link) -> bool:
-        with suppress(RedisFailure):
-            return describe(self._ask_sentinels()) != link.address
-        return False
+    def confirm(self, connection: Connection) -> None:
+        asked = monotonic()
+        with suppress(_NoSentinel):
+            if describe(self._ask_sentinels()) != connection.address:
+                raise RedisFailure(f"Redis at {connection.address} is no longer the primary")
+        connection.trusted_until = asked + _TRUST
 
     def _ask_sentinels(self) -> Settings:
         failures = []
         for sentinel in self._sentinels:
             try:
-                with closing(self._dial(sentinel)) as link:
-                    address = link.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
+                with closing(self._dial(sentinel)) as connection:
+                    address = connection.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
                 if not address:
                     raise RedisFailure(
-                        f"the Sentinel at {link.address} has no service {self._service!r}", misconfigured=True
+                        f"the Sentinel at {connection.address} has no service {self._service!r}",
+                        misconfigured=True,
                     )
             except RedisFailure as failure:
                 failures.append(failure)
@@ -145,11 +188,17 @@ class ClusterTopology(_ManyServers):
         super().__init__(settings)
         self._seeds = list(seeds)
         self._known = list(seeds)
-        self._remap = remap or (lambda node: node)
+        self._address_remap = remap
         self._owners = [seeds[0]] * REDIS_CLUSTER_HASH_SLOTS
 
     def __str__(self) -> str:
         return "Cluster at " + ", ".join(f"{host}:{port}" for host, port in self._seeds)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), (self._settings, self._seeds, self._address_remap)
+
+    def _remap(self, node: Node) -> Node:
+        return self._address_remap(node) if self._address_remap else node
 
     def route(self, key: bytes) -> Node:
         return self._owners[key_slot(key)]
@@ -158,7 +207,7 @@ class ClusterTopology(_ManyServers):
         self._learn_from_any(self._known)
         return set(self._owners)
 
-    def connect(self, node: Node) -> Link:
+    def _connect(self, node: Node) -> Connection:
         try:
             return self._open_node(node)
         except RedisFailure:
@@ -167,15 +216,15 @@ class ClusterTopology(_ManyServers):
                 self._learn_from_any([other for other in self._known if other != node])
             raise
 
-    def redirect(self, key: bytes, source: Node, error: str) -> Node:
+    def redirect(self, key: bytes, source: Node, error: str) -> tuple[Node, bool]:
         kind, _, address = error.split()
         host, _, port = address.rpartition(":")
         node = self._remap((host or source[0], int(port)))
         if kind == "MOVED":
             self._owners[key_slot(key)] = node
-        return node
+        return node, kind == "ASK"
 
-    def _open_node(self, node: Node) -> Link:
+    def _open_node(self, node: Node) -> Connection:
         return self._open({**self._settings, "host": node[0], "port": node[1]})
 
     def _learn_from_any(self, nodes: Sequence[Node]) -> None:
@@ -189,20 +238,20 @@ class ClusterTopology(_ManyServers):
                 return
         raise failure
 
-    def _identify(self, link: Link, settings: Settings) -> None:
-        super()._identify(link, settings)
-        own_id = link.ask("CLUSTER", "MYID")
+    def _identify(self, connection: Connection, settings: Settings) -> None:
+        super()._identify(connection, settings)
+        own_id = connection.ask("CLUSTER", "MYID")
         known = {(settings["host"], settings["port"]): None}
         neighbours: set[str] = set()
 
         def locate(member: Sequence[Any]) -> Node:
             return self._remap((member[0].decode() if member[0] else settings["host"], member[1]))
 
-        for first, last, *members in link.ask("CLUSTER", "SLOTS"):
+        for first, last, *members in connection.ask("CLUSTER", "SLOTS"):
             self._owners[first : last + 1] = [locate(members[0])] * (last + 1 - first)
             known.update(dict.fromkeys(map(locate, members)))
             if all(member[2] != own_id for member in members):
                 neighbours.update(member[2].decode()[:_ID_LENGTH] for member in members)
         self._known = list(known | dict.fromkeys(self._seeds))
-        link.server += "@" + own_id.decode()[:_ID_LENGTH]
-        link.neighbours = " ".join(neighbours)
+        connection.server += "@" + own_id.decode()[:_ID_LENGTH]
+        connection.neighbours = " ".join(neighbours)

@@ -7,6 +7,7 @@ made them.
 from __future__ import annotations
 
 import codecs
+import math
 import os
 import selectors
 import socket
@@ -20,14 +21,14 @@ from redis.backoff import NoBackoff
 from redis.credentials import UsernamePasswordCredentialProvider
 from redis.retry import Retry
 
-from bulkheads.transport.failures import RedisFailure, refusal
+from bulkheads.transport.failures import RedisFailure, classify
 
 Command = tuple[bytes | str | int, ...]
 Settings = Mapping[str, Any]
 
 pack_command: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
-PATIENCE = 1.5
+REPLY_TIMEOUT = 1.5
 """Seconds of silence after which a server counts as unreachable."""
 
 _READ_SIZE = 65536
@@ -40,7 +41,7 @@ redis.Connection()  # type: ignore[no-untyped-call]
 codecs.lookup("idna")
 
 
-def build_connection(settings: Settings, timeout: float = PATIENCE) -> Any:
+def build_connection(settings: Settings, timeout: float = REPLY_TIMEOUT) -> Any:
     """Make a redis-py connection, not yet open, that only dials: once, with our timeout."""
     options = dict(settings)
     kind: Any = redis.SSLConnection if options.pop("ssl", False) else redis.Connection
@@ -62,23 +63,38 @@ def describe(settings: Settings) -> str:
     return str(settings.get("path") or f"{settings['host']}:{settings['port']}")
 
 
-class Link:
+def ignore_progress() -> None:
+    pass
+
+
+class Connection:
     """Not thread-safe: its user serialises `send` and `read`, which is also what TLS needs."""
 
-    def __init__(self, settings: Settings, patience: float = PATIENCE) -> None:
-        """Connect and log in. This blocks, for up to `patience` seconds at each step."""
-        self.patience = patience
+    def __init__(
+        self,
+        settings: Settings,
+        timeout: float = REPLY_TIMEOUT,
+        on_progress: Callable[[], None] = ignore_progress,
+    ) -> None:
+        """Connect and log in. This blocks, for up to `timeout` seconds at each step."""
+        self.timeout = timeout
         self.address = describe(settings)
         self.server = ""
         """Changes when the data may have: the server restarted, or another took its place."""
         self.neighbours = ""
         """In a Cluster, the nodes of other shards, from which a slot can arrive with nothing lost."""
+        self.server_started = -math.inf
+        """When the server started, on the monotonic clock."""
+        self.trusted_until = math.inf
+        """After this instant, another server may have become the primary."""
         self.backlog = bytearray()
         self._reader = hiredis.Reader(notEnoughData=NotImplemented)
         self.socket, login = self._connect(settings)
         try:
+            on_progress()
             for command in login:
                 self.ask(*command)
+                on_progress()
         except BaseException:
             self.close()
             raise
@@ -87,7 +103,7 @@ class Link:
         for option in _TLS_FILES:
             if (path := settings.get(option)) and not os.access(path, os.R_OK):
                 raise RedisFailure(f"cannot read {path}, which {option} names", misconfigured=True)
-        connection = build_connection(settings, self.patience)
+        connection = build_connection(settings, self.timeout)
         try:
             login = _login(settings)
             connection.connect()
@@ -103,12 +119,17 @@ class Link:
     def send(self, data: bytes = b"") -> None:
         """Write what the socket takes now, and keep the rest in `backlog` for the next call."""
         backlog = self.backlog
-        backlog += data
         try:
+            if data and not backlog:
+                data = data[self.socket.send(data) :]
+                if not data:
+                    return
+            backlog += data
+            data = b""
             while backlog:
                 del backlog[: self.socket.send(backlog)]
         except _WOULD_BLOCK:
-            pass
+            backlog += data
         except OSError as error:
             raise self._lost(error) from None
 
@@ -141,8 +162,8 @@ class Link:
         with selectors.DefaultSelector() as selector:
             selector.register(self.socket, self.interest)
             while len(replies) < len(commands):
-                if not selector.select(self.patience) and not selector.select(0):
-                    raise self.silence()
+                if not selector.select(self.timeout) and not selector.select(0):
+                    raise self.timed_out()
                 replies += self.read()
                 self.send()
                 selector.modify(self.socket, self.interest)
@@ -152,7 +173,7 @@ class Link:
         """Run one command, and raise if Redis refuses it. This blocks."""
         (reply,) = self.pipeline([command])
         if isinstance(reply, hiredis.ReplyError):
-            raise refusal(reply)
+            raise classify(reply)[1]
         return reply
 
     def info(self, section: str) -> dict[str, str]:
@@ -163,8 +184,8 @@ class Link:
     def interest(self) -> int:
         return selectors.EVENT_READ | (selectors.EVENT_WRITE if self.backlog else 0)
 
-    def silence(self) -> RedisFailure:
-        return RedisFailure(f"Redis at {self.address} did not answer in {self.patience} s")
+    def timed_out(self) -> RedisFailure:
+        return RedisFailure(f"Redis at {self.address} did not answer in {self.timeout} s")
 
     def close(self) -> None:
         # No shutdown(): after a fork, that would end the parent's connection too.
