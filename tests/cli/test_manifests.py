@@ -1,12 +1,15 @@
 """Files read as kubectl and the API server read them."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 from bulkheads import Limits
-from bulkheads.manifests import MAX_FILE_BYTES, ManifestError, read_manifests
+from bulkheads.manifests import MAX_BYTES, ManifestError, read_manifests
 
 
 def manifest(name, size, *more, namespace=None):
@@ -78,7 +81,11 @@ WRONG = {
     "cannot be read": manifest("a", "!!bool 3"),
     "nested too deeply": "[" * 900 + "]" * 900,
     "character U.001B": CLEAN + "\x1b[0m",
-    "more than 2000000 values": BOMB,
+    "more than 1,000,000 values": BOMB,
+    "line 200: it is nested too deeply": "- &a0 []\n"
+    + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(1200)),
+    "contains itself": "&a {kind: List, items: [*a, *a]}",
+    "undefined alias": manifest("a", "*size"),
 }
 
 
@@ -91,9 +98,63 @@ def test_a_wrong_file_is_refused_with_its_cause(read, cause):
 
 def test_a_missing_or_huge_file_is_refused(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
-        file.truncate(MAX_FILE_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(ManifestError, match=r"absent: No such file.*\n.*huge: .*larger than 32 MiB"):
         read_manifests([tmp_path / "absent", tmp_path / "huge"], "shop")
+
+
+def aliased_lists(levels, item):
+    """A small document that stands for 2**levels items."""
+    inner = json.dumps(item)
+    for level in range(levels):
+        inner = f"{{kind: List, items: [&a{level} {inner}, *a{level}]}}"
+    return f"---\n{inner}\n"
+
+
+ALIASED_TEXT = f"- &a {'x' * 2**20}\n" + "- *a\n" * 2000
+# Each is a function that gives the files, and then the cause.
+EXCESSIVE = {
+    "aliased Lists in many documents": (lambda: [aliased_lists(17, 0) * 20], "more than 4,000,000 values"),
+    "a flat list": (lambda: ["[" + "0," * 15_000_000 + "]"], "a document has more than 1,000,000 values"),
+    "a long text with many aliases": (lambda: [ALIASED_TEXT], "larger than 32 MiB"),
+    "many large files": (lambda: ["#" * 2**23] * 5, "larger than 32 MiB"),
+    "a mistake after many lines": (lambda: ["\n" * 30_000_000 + "\ta: ["], "is indented with a tab"),
+    "deep nesting": (lambda: ["- " * 10**6], "nested too deeply"),
+    "very many mistakes": (lambda: [aliased_lists(17, 0)], "stopped after 100 problems"),
+}
+CAPPED_COMMAND = """
+import resource, runpy
+resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+runpy.run_module("bulkheads", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("case", EXCESSIVE)
+def test_excessive_input_is_refused_quickly_and_within_1_gib(tmp_path, shared_redis, case):
+    make_files, cause = EXCESSIVE[case]
+    for number, content in enumerate(make_files()):
+        (tmp_path / f"{number}.yaml").write_text(content)
+    arguments = ["apply", "--dry-run", "--redis-url", shared_redis.url, "-f", tmp_path]
+    result = subprocess.run(
+        [sys.executable, "-c", CAPPED_COMMAND, *arguments], capture_output=True, text=True
+    )
+    assert result.returncode == 1
+    assert cause in result.stderr[-500:]
+
+
+def test_the_limit_on_values_spans_files(tmp_path):
+    half_a_million = "".join(BOMB.splitlines(keepends=True)[:17])
+    for number in range(9):
+        (tmp_path / f"{number}.yaml").write_text(f"apiVersion: v1\nkind: ConfigMap\n{half_a_million}")
+    with pytest.raises(ManifestError, match=r"^\S+7.yaml, line \d+: .*more than 4,000,000 values[^\n]*$"):
+        read_manifests([tmp_path], "shop")
+
+
+def test_2000_bulkheads_among_other_kinds_are_read(read):
+    crd = (Path(__file__).parents[2] / "crds" / "bulkheads.yaml").read_text()
+    documents = [manifest(f"n{number}", number) for number in range(2000)] + [crd] * 50
+    assert len(read("---\n".join(documents))) == 2000
 
 
 def test_a_directory_gives_its_yaml_and_json_files(tmp_path):
