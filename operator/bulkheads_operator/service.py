@@ -13,7 +13,6 @@ from prometheus_client import disable_created_metrics
 
 from bulkheads.pool.admin import PoolAdmin
 from bulkheads.transport.target import topology_of, url_from_environment
-from bulkheads_operator.cache import Cache
 from bulkheads_operator.cluster import ApiError, Cluster
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.endpoints import serving
@@ -25,7 +24,10 @@ from bulkheads_operator.loops.resizer import Resizer
 from bulkheads_operator.loops.resync import Relister, Sweeper
 from bulkheads_operator.loops.supervisor import Supervisor
 from bulkheads_operator.metrics import BulkheadCollector
+from bulkheads_operator.reader import Reader
+from bulkheads_operator.store import Store
 from bulkheads_operator.telemetry import REGISTRY, log, report_error
+from bulkheads_operator.work_queue import WorkQueue
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -38,7 +40,7 @@ def serve(
     listen: tuple[str, int] | None,
 ) -> None:
     for number in _STOP_SIGNALS:
-        signal.signal(number, _leave)
+        signal.signal(number, _exit_on_signal)
     try:
         redis_url = url_from_environment()
         topology_of(redis_url)
@@ -48,7 +50,8 @@ def serve(
     _tune_interpreter()
     disable_created_metrics()  # type: ignore[no-untyped-call]
 
-    supervisor, cache = Supervisor(), Cache(cluster)
+    supervisor, to_resize, to_check = Supervisor(), WorkQueue(), WorkQueue()
+    store = Store(on_edit=to_resize.add, on_other_change=to_check.add)
     with ExitStack() as stack:
         if listen:
             try:
@@ -57,9 +60,10 @@ def serve(
                 raise click.ClickException(f"cannot listen on {listen[0]}:{listen[1]}: {error}") from None
         stack.callback(log.info, "Stopped")
         stack.callback(supervisor.stop)
+        cluster_uid = _await_cluster(cluster, Reader(cluster, store))
         # Two clusters may share a Redis and an installation's name, and must not sweep each other's pools.
-        owner = Owner(f"{installation}@{_await_cluster(cluster, cache)}", frozenset(predecessors))
-        _start_loops(supervisor, owner, cluster, cache, redis_url, replicas)
+        owner = Owner(f"{installation}@{cluster_uid}", frozenset(predecessors))
+        _start_loops(supervisor, owner, cluster, store, to_resize, to_check, redis_url, replicas)
         supervisor.ready = True
         log.info(
             "Watching %s as installation %s", ", ".join(sorted(namespaces)) or "all namespaces", owner.id
@@ -68,7 +72,7 @@ def serve(
             time.sleep(1)
 
 
-def _leave(_number: int, _frame: FrameType | None) -> None:
+def _exit_on_signal(_number: int, _frame: FrameType | None) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     sys.exit(0)
@@ -83,13 +87,13 @@ def _tune_interpreter() -> None:
     gc.set_threshold(20_000, 10, 10)
 
 
-def _await_cluster(cluster: Cluster, cache: Cache) -> str:
+def _await_cluster(cluster: Cluster, reader: Reader) -> str:
     """Return the cluster's uid, once the CRD and the rights are there: they may be installed after us."""
     while True:
         try:
             cluster.require_crd()
             uid = cluster.uid()
-            if cache.read_all():
+            if reader.read_all():
                 return uid
         except ApiError as error:
             report_error("kubernetes", "start yet", error)
@@ -97,19 +101,27 @@ def _await_cluster(cluster: Cluster, cache: Cache) -> str:
 
 
 def _start_loops(
-    supervisor: Supervisor, owner: Owner, cluster: Cluster, cache: Cache, redis_url: str, replicas: int
+    supervisor: Supervisor,
+    owner: Owner,
+    cluster: Cluster,
+    store: Store,
+    to_resize: WorkQueue,
+    to_check: WorkQueue,
+    redis_url: str,
+    replicas: int,
 ) -> None:
-    publisher = Publisher(cluster, cache, replicas)
+    reader = Reader(cluster, store)
+    publisher = Publisher(cluster, store, replicas)
     reclaimer = Reclaimer(cluster, PoolAdmin(redis_url))
-    checker = Checker(owner, cache, PoolAdmin(redis_url), publisher, reclaimer)
+    checker = Checker(owner, store, reader, to_check, PoolAdmin(redis_url), publisher, reclaimer)
     REGISTRY.register(BulkheadCollector(checker.findings))
     steps = {
-        watcher.NAME: watcher.Watcher(cluster, cache, supervisor).step,
-        "resize": Resizer(owner, cache, PoolAdmin(redis_url)).step,
+        watcher.NAME: watcher.Watcher(cluster, store, supervisor).step,
+        "resize": Resizer(owner, store, to_resize, to_check, PoolAdmin(redis_url)).step,
         "check": checker.step,
         "reclaim": reclaimer.step,
-        "relist": Relister(cache, supervisor).step,
-        "sweep": Sweeper(cluster, cache, PoolAdmin(redis_url), supervisor).step,
+        "relist": Relister(store, reader, supervisor).step,
+        "sweep": Sweeper(cluster, store, to_check, PoolAdmin(redis_url), supervisor).step,
         **{f"publish-{index}": publisher.step for index in range(WRITERS)},
     }
     for name, step in steps.items():

@@ -11,7 +11,10 @@ class WorkQueue:
         self._names: set[str] = set()
         self._filled = threading.Condition()
 
-    def add(self, names: Iterable[str]) -> None:
+    def add(self, name: str) -> None:
+        self.add_all([name])
+
+    def add_all(self, names: Iterable[str]) -> None:
         with self._filled:
             self._names.update(names)
             self._filled.notify()

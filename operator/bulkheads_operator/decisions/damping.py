@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from bulkheads_operator.decisions.resource import Json
 from bulkheads_operator.decisions.status import Finding, Reason, condition
 
-_BLIP = 1.5
+# A shorter outage of Redis, in seconds, does not reach the status.
+_MIN_OUTAGE = 1.5
 
 
 @dataclass(slots=True)
-class _Episode:
+class _Incident:
     """An unbroken run of problems with one resource, as this replica sees it."""
 
     began: float
@@ -18,7 +19,7 @@ class _Episode:
 
 class Damper:
     def __init__(self) -> None:
-        self._episodes: dict[str, _Episode] = {}
+        self._incidents: dict[str, _Incident] = {}
 
     def holds_back(self, finding: Finding, now: float) -> bool:
         resource, problem = finding.resource, finding.problem
@@ -26,19 +27,19 @@ class Damper:
             self.forget(resource.name)
             # In a recovery the counts are partial, and a call could not yet rely on Ready.
             return bool(finding.pool and finding.pool.status.recovering)
-        episode = self._episodes.setdefault(resource.name, _Episode(now))
-        if problem.reason is Reason.REDIS_UNAVAILABLE and now < episode.began + _BLIP:
+        incident = self._incidents.setdefault(resource.name, _Incident(now))
+        if problem.reason is Reason.REDIS_UNAVAILABLE and now < incident.began + _MIN_OUTAGE:
             return True
         ready = condition(resource.status, "Ready")
         if ready.get("message") == problem.message:
-            episode.shown.add(problem.message)
+            incident.shown.add(problem.message)
             return False
         # If this problem was shown and then replaced, another replica sees better. Let it have the last word.
-        return problem.message in episode.shown and ready.get("observedGeneration") == resource.generation
+        return problem.message in incident.shown and ready.get("observedGeneration") == resource.generation
 
     def note_written(self, name: str, status: Json) -> None:
-        if episode := self._episodes.get(name):
-            episode.shown.add(condition(status, "Ready")["message"])
+        if incident := self._incidents.get(name):
+            incident.shown.add(condition(status, "Ready")["message"])
 
     def forget(self, name: str) -> None:
-        self._episodes.pop(name, None)
+        self._incidents.pop(name, None)

@@ -49,13 +49,13 @@ def plan_enforcement(
     return Change(name, limits, origin, pool.revision)
 
 
-def plan_removal(owner: Owner, name: str, pool: PoolState | None, departed: Resource | None) -> Change | None:
-    """For a name that has no resource. `departed` is the one that was just deleted, if any."""
+def plan_removal(owner: Owner, name: str, pool: PoolState | None, deleted: Resource | None) -> Change | None:
+    """For a name that has no resource. `deleted` is the one that was just deleted, if any."""
     if pool is None:
         # The tombstone tells clients "deleted" from "lost", and stops a lagging replica's restore.
-        if departed is None:
+        if deleted is None:
             return None
-        return Change(name, departed.limits or Limits(0), owner.origin_of(departed), ABSENT, "delete")
+        return Change(name, deleted.limits or Limits(0), owner.origin_of(deleted), ABSENT, "delete")
     if pool.deleted or not owner.owns(pool):
         return None
     return Change(name, pool.status.limits, pool.origin, pool.revision, "delete")
@@ -64,14 +64,14 @@ def plan_removal(owner: Owner, name: str, pool: PoolState | None, departed: Reso
 def needs_no_confirmation(
     owner: Owner,
     resource: Resource | None,
-    departed: Resource | None,
+    deleted: Resource | None,
     pool: PoolState | None,
     last_seen: PoolState | None,
 ) -> bool:
     """Whether a plan is safe though the API server cannot say if our copy of the resource is current."""
     if resource is None:
         # A uid that was deleted does not come back.
-        return bool(departed and pool and pool.origin.uid == departed.uid)
+        return bool(deleted and pool and pool.origin.uid == deleted.uid)
     if pool or last_seen is None or last_seen.deleted or not owner.owns(last_seen):
         return False
     # Putting back what Redis has just lost enforces nothing older than before.

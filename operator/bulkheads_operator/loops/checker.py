@@ -6,29 +6,40 @@ from collections.abc import Collection, Mapping
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin, Verdict
 from bulkheads.pool.state import PoolState
 from bulkheads.transport.failures import RedisFailure
-from bulkheads_operator.cache import Cache
 from bulkheads_operator.decisions.plan import Owner, needs_no_confirmation, plan_enforcement, plan_removal
 from bulkheads_operator.decisions.resource import Resource
 from bulkheads_operator.decisions.status import Finding, assess
 from bulkheads_operator.loops.publisher import Publisher
 from bulkheads_operator.loops.reclaimer import Reclaimer
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT
+from bulkheads_operator.reader import Reader
+from bulkheads_operator.store import Store
 from bulkheads_operator.telemetry import POOLS_RESTORED, RECONCILE_SECONDS, REDIS_UP, log, report_error
+from bulkheads_operator.work_queue import WorkQueue
 
 _INTERVAL = 1.0
-_LEAST_REST = 0.5
+_MIN_PAUSE = 0.5
 # A take-over needs two writes, and then a look at the result.
 _ROUNDS = 3
 
 
 class Checker:
     def __init__(
-        self, owner: Owner, cache: Cache, pools: PoolAdmin, publisher: Publisher, reclaimer: Reclaimer
+        self,
+        owner: Owner,
+        store: Store,
+        reader: Reader,
+        to_check: WorkQueue,
+        pools: PoolAdmin,
+        publisher: Publisher,
+        reclaimer: Reclaimer,
     ) -> None:
         self.findings: dict[str, Finding] = {}
         """The latest for each resource."""
         self._owner = owner
-        self._cache = cache
+        self._store = store
+        self._reader = reader
+        self._to_check = to_check
         self._pools = pools
         self._publisher = publisher
         self._reclaimer = reclaimer
@@ -38,12 +49,12 @@ class Checker:
         self._next_pass = 0.0
 
     def step(self) -> None:
-        names = self._cache.to_check.take(min(LONGEST_WAIT, self._next_pass - time.monotonic()))
+        names = self._to_check.take(min(LONGEST_WAIT, self._next_pass - time.monotonic()))
         began = time.monotonic()
         if began >= self._next_pass:
             self._check_server()
-            self._reconcile(names | self._cache.names() | self._last_seen.keys())
-            self._next_pass = max(began + _INTERVAL, time.monotonic() + _LEAST_REST)
+            self._reconcile(names | self._store.names() | self._last_seen.keys())
+            self._next_pass = max(began + _INTERVAL, time.monotonic() + _MIN_PAUSE)
         elif names:
             self._reconcile(names)
 
@@ -66,12 +77,12 @@ class Checker:
     def _inspect(self, names: Collection[str]) -> dict[str, PoolState | None]:
         """Report on the pools that need no write, and return the others."""
         # Resources first: a status is then never based on a look that is older than the status it replaces.
-        resources = {name: self._cache.get(name) for name in names}
+        resources = {name: self._store.get(name) for name in names}
         drifted, failure = {}, None
         for name, pool in self._pools.inspect_all(names).items():
             if isinstance(pool, RedisFailure):
                 failure = pool
-                self._conclude(name, resources[name], pool)
+                self._report(name, resources[name], pool)
                 continue
             if pool:
                 self._last_seen[name] = pool
@@ -80,14 +91,14 @@ class Checker:
             if self._plan(name, resources[name], pool):
                 drifted[name] = pool
             else:
-                self._conclude(name, resources[name], pool)
+                self._report(name, resources[name], pool)
         if failure:
             report_error("redis", "inspect a pool", failure)
         return drifted
 
     def _plan(self, name: str, resource: Resource | None, pool: PoolState | None) -> Change | None:
         if resource is None:
-            return plan_removal(self._owner, name, pool, self._cache.departed(name))
+            return plan_removal(self._owner, name, pool, self._store.get_deleted(name))
         return plan_enforcement(self._owner, resource, pool, pool_was_seen=name in self._last_seen)
 
     def _repair(self, drifted: Mapping[str, PoolState | None]) -> set[str]:
@@ -95,11 +106,11 @@ class Checker:
 
         Returns the names to look at again.
         """
-        resources = self._cache.read(drifted)
+        resources = self._reader.read(drifted)
         for name in drifted.keys() - resources.keys():
-            resource, departed = self._cache.get(name), self._cache.departed(name)
+            resource, deleted = self._store.get(name), self._store.get_deleted(name)
             if needs_no_confirmation(
-                self._owner, resource, departed, drifted[name], self._last_seen.get(name)
+                self._owner, resource, deleted, drifted[name], self._last_seen.get(name)
             ):
                 resources[name] = resource
         changes = [
@@ -111,13 +122,13 @@ class Checker:
         for change, verdict in zip(changes, self._pools.write_all(changes), strict=True):
             if isinstance(verdict, RedisFailure):
                 report_error("redis", "write a pool", verdict)
-                self._conclude(change.name, resources[change.name], verdict)
+                self._report(change.name, resources[change.name], verdict)
                 failed.add(change.name)
             elif verdict is Verdict.WRITTEN:
-                _record(change)
+                _log_write(change)
         return resources.keys() - failed
 
-    def _conclude(self, name: str, resource: Resource | None, pool: PoolState | RedisFailure | None) -> None:
+    def _report(self, name: str, resource: Resource | None, pool: PoolState | RedisFailure | None) -> None:
         if resource:
             self.findings[name] = assess(self._owner, resource, pool, self._eviction_risk)
             self._publisher.offer(self.findings[name])
@@ -126,13 +137,13 @@ class Checker:
         self._publisher.forget(name)
         if isinstance(pool, RedisFailure):
             return
-        if pool and (departed := self._cache.departed(name)):
-            self._cache.lay_to_rest(departed)
+        if pool and (deleted := self._store.get_deleted(name)):
+            self._store.forget_deleted(deleted)
         if pool is None or not self._owner.owns(pool):
             self._last_seen.pop(name, None)
 
 
-def _record(change: Change) -> None:
+def _log_write(change: Change) -> None:
     context = {"bulkhead": change.name}
     if change.intent == "delete":
         log.info("%s: marked the pool as deleted", change.name, extra=context)

@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from bulkheads_operator.cache import Cache
 from bulkheads_operator.cluster import ApiError, Cluster, timestamp
 from bulkheads_operator.decisions.damping import Damper
 from bulkheads_operator.decisions.events import Event, events_for
 from bulkheads_operator.decisions.resource import Json, Resource
 from bulkheads_operator.decisions.status import Finding, desired_status, only_use_differs
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT
+from bulkheads_operator.store import Store
 from bulkheads_operator.telemetry import STATUS_WRITES, log, report_error
 
 WRITERS = 3
@@ -21,21 +21,21 @@ WRITERS = 3
 _WRITE_GAP = 1 / 200
 _USE_WRITE_GAP = 1 / 19  # with both of its ends, a second then holds 20
 _PAUSE_AFTER_ERROR = 0.5
-_MOST_WAITING_EVENTS = 20_000
+_MAX_QUEUED_EVENTS = 20_000
 
 
 class Publisher:
     """`step` may run in several threads. A write that fails is dropped: the next check offers it again."""
 
-    def __init__(self, cluster: Cluster, cache: Cache, replicas: int) -> None:
+    def __init__(self, cluster: Cluster, store: Store, replicas: int) -> None:
         self._cluster = cluster
-        self._cache = cache
+        self._store = store
         self._use_write_gap = _USE_WRITE_GAP * replicas
         self._changed = threading.Condition()
         # A name keeps its place when a newer status replaces its own, so each gets its turn.
         self._conditions: dict[str, tuple[Resource, Json]] = {}
         self._uses: dict[str, tuple[Resource, Json]] = {}
-        self._events: deque[tuple[Resource, Event, str]] = deque(maxlen=_MOST_WAITING_EVENTS)
+        self._events: deque[tuple[Resource, Event, str]] = deque(maxlen=_MAX_QUEUED_EVENTS)
         self._damper = Damper()
         self._next_write = self._next_use_write = 0.0
 
@@ -87,7 +87,7 @@ class Publisher:
             return partial(self._cluster.post_event, *self._events.popleft())
         waiting = self._conditions or self._uses
         resource, status = waiting.pop(next(iter(waiting)))
-        current = self._cache.get(resource.name)
+        current = self._store.get(resource.name)
         if current is None or current.version != resource.version:
             return None
         self._next_write = now + _WRITE_GAP
@@ -99,7 +99,7 @@ class Publisher:
         if not (written := self._cluster.replace_status(resource, status)):
             return
         STATUS_WRITES.inc()
-        self._cache.update(written)
+        self._store.update(written)
         self._damper.note_written(resource.name, status)
         for event in events_for(resource, status):
             level = logging.WARNING if event.type == "Warning" else logging.INFO

@@ -1,4 +1,4 @@
-"""Runs the loops, and knows whether they still turn."""
+"""Runs the loops, and knows whether any of them is stuck."""
 
 import threading
 import time
@@ -17,23 +17,23 @@ class Supervisor:
         self.ready = False
         self.stopping = threading.Event()
         self._stuck_after = stuck_after
-        self._beats: dict[str, float] = {}
+        self._heartbeats: dict[str, float] = {}
         self._threads: list[threading.Thread] = []
 
     def start(self, name: str, step: Callable[[], None]) -> None:
         """Call `step` again and again in a thread. It handles the failures of Redis and the API server."""
-        self.beat(name)
+        self.heartbeat(name)
         thread = threading.Thread(target=self._repeat, args=(name, step), name=name, daemon=True)
         self._threads.append(thread)
         thread.start()
 
-    def beat(self, name: str) -> None:
-        self._beats[name] = time.monotonic()
+    def heartbeat(self, name: str) -> None:
+        self._heartbeats[name] = time.monotonic()
 
     def stuck(self) -> list[str]:
         """The loops that hang, or that crash at every step."""
         horizon = time.monotonic() - self._stuck_after
-        return [name for name, beat in self._beats.copy().items() if beat < horizon]
+        return [name for name, last in self._heartbeats.copy().items() if last < horizon]
 
     def stop(self) -> None:
         """Let the steps in progress end. One that waits on a dead server is left: any write may be cut."""
@@ -51,4 +51,4 @@ class Supervisor:
                 log.exception("The %s loop failed, and will try again", name)
                 self.stopping.wait(1)
             else:
-                self.beat(name)
+                self.heartbeat(name)

@@ -1,17 +1,17 @@
-"""Feeds the cache from kopf's watch. With only `on.event`, kopf adds no finalizer and no annotation."""
+"""Feeds the store from kopf's watch. With only `on.event`, kopf adds no finalizer and no annotation."""
 
 import asyncio
 import itertools
+import os
 from contextlib import suppress
 from typing import Any
 
 import kopf
-from kopf._core.engines.peering import Identity
 
-from bulkheads_operator.cache import Cache
 from bulkheads_operator.cluster import Cluster, load_credentials
 from bulkheads_operator.decisions.resource import API_VERSION, Resource
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT, Supervisor
+from bulkheads_operator.store import Store
 from bulkheads_operator.telemetry import report_error
 
 NAME = "watch"
@@ -19,10 +19,12 @@ _RETRY_SECONDS = 2.0
 
 
 class Watcher:
-    def __init__(self, cluster: Cluster, cache: Cache, supervisor: Supervisor) -> None:
+    def __init__(self, cluster: Cluster, store: Store, supervisor: Supervisor) -> None:
         self._cluster = cluster
-        self._cache = cache
+        self._store = store
         self._supervisor = supervisor
+        # Without it, kopf names itself after the user, and fails if the uid is not in /etc/passwd.
+        os.environ.setdefault("POD_ID", "bulkheads-operator")
 
     def step(self) -> None:
         """Run kopf until it gives up. The other loops go on restoring pools meanwhile."""
@@ -41,21 +43,19 @@ class Watcher:
                 registry=registry,
                 settings=_settings(),
                 standalone=True,
-                # kopf's own identity needs the uid to be in /etc/passwd.
-                identity=Identity("bulkheads-operator"),
                 clusterwide=not self._cluster.namespaces,
                 namespaces=self._cluster.namespaces,
             )
         )
         while not (operator.done() or self._supervisor.stopping.is_set()):
-            self._supervisor.beat(NAME)
+            self._supervisor.heartbeat(NAME)
             await asyncio.wait([operator], timeout=LONGEST_WAIT)
         operator.cancel()
         with suppress(asyncio.CancelledError):
             await operator
 
     async def _on_event(self, event: Any, **_: Any) -> None:
-        self._cache.update(Resource.from_body(event["object"]), deleted=event["type"] == "DELETED")
+        self._store.update(Resource.from_body(event["object"]), deleted=event["type"] == "DELETED")
 
 
 async def _login(**_: Any) -> kopf.ConnectionInfo:
