@@ -50,11 +50,10 @@ def documents_in(source: str, budget: Budget) -> Iterator[tuple[str, Any]]:
     label, text = label_of(source), _read_text(source, budget)
     try:
         budget.charge_yaml(label, yaml.parse(text, _Loader))
-        constructor = _Loader("")
-        for node in yaml.compose_all(text, _Loader):
-            _refuse_repeated_keys(node)
-            if (document := constructor.construct_document(node)) is not None:
-                yield f"{label}, line {node.start_mark.line + 1}", document
+        # No variable keeps one document's nodes, which are large, while the next one's are built.
+        for number, document in map(_construct, yaml.compose_all(text, _Loader)):
+            if document is not None:
+                yield f"{label}, line {number}", document
     except ManifestError:
         raise
     except yaml.reader.ReaderError as error:
@@ -85,6 +84,12 @@ def _read_text(source: str, budget: Budget) -> str:
         raise ManifestError(
             f"{label}, line {line}: this is not Unicode text: save the file as UTF-8"
         ) from None
+
+
+def _construct(node: yaml.Node) -> tuple[int, Any]:
+    """Returns the number of the document's first line, and its data."""
+    _refuse_repeated_keys(node)
+    return node.start_mark.line + 1, _Loader("").construct_document(node)
 
 
 def _refuse_repeated_keys(node: yaml.Node) -> None:
