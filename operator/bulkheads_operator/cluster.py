@@ -1,8 +1,9 @@
-"""The operator's requests to the API server, other than the watch. All block, and all are thread-safe."""
+"""The operator's requests to the API server, but for kopf's watch. All block, and all are thread-safe."""
 
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -16,6 +17,9 @@ _AGENT = "bulkheads-operator"
 _TIMEOUT = 5.0
 _PAGE_LENGTH = 200
 _CONNECTIONS = 8
+# The server ends each watch after this long, so a longer silence means that the connection is dead.
+_WATCH_SECONDS = 15
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 class ApiError(Exception):
@@ -81,6 +85,26 @@ class Cluster:
     def pod(self, namespace: str, name: str) -> Json | None:
         return self._get(f"/api/v1/namespaces/{namespace}/pods/{name}")
 
+    def watch_pods(self, namespace: str | None, after_version: str) -> Iterator[tuple[str, Json]]:
+        """Yield each event's type and the pod's metadata, until the server ends the watch."""
+        path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
+        query = {
+            "watch": "true",
+            "resourceVersion": after_version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": _WATCH_SECONDS,
+        }
+        timeout = (_TIMEOUT, _WATCH_SECONDS + _TIMEOUT)
+        with (
+            _network_errors(),
+            self._send("GET", path, query=query, accept=_METADATA_ONLY, timeout=timeout) as lines,
+        ):
+            for line in lines:
+                event = _decode(line, lines.status)
+                if event["type"] == "ERROR":
+                    raise _refusal(event["object"]["code"], event["object"])
+                yield event["type"], event["object"]["metadata"]
+
     def replace_status(self, resource: Resource, status: Json) -> Resource | None:
         """Returns None, and writes nothing, if the resource is no longer at this version."""
         patch = {
@@ -123,31 +147,57 @@ class Cluster:
     def _request(
         self, method: str, path: str, body: Json | None = None, query: Mapping[str, object] | None = None
     ) -> Json:
+        with _network_errors():
+            response = self._send(method, path, body, query)
+            return _decode(response.data, response.status)
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: Mapping[str, object] | None = None,
+        *,
+        accept: str = "application/json",
+        timeout: float | tuple[float, float] = _TIMEOUT,
+    ) -> urllib3.HTTPResponse:
+        """Returns a successful response, whose body is yet to be read."""
         api = self._client
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = api.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
-            header_params={"Accept": "application/json", "Content-Type": content_type},
+            header_params={"Accept": accept, "Content-Type": content_type},
             body=body,
             auth_settings=["BearerToken"],
         )
-        try:
-            response = api.call_api(*request, _request_timeout=_TIMEOUT)
-            data = response.read()  # type: ignore[no-untyped-call]
-        except (urllib3.exceptions.HTTPError, client.ApiException) as error:
-            raise ApiError(f"cannot reach the API server: {error}") from error
+        response: urllib3.HTTPResponse = api.call_api(*request, _request_timeout=timeout).response
         if response.status == HTTPStatus.UNAUTHORIZED:
             self._client = _connect()  # the token may have been replaced on disk
-        try:
-            reply: Json = json.loads(data)
-        except ValueError:
-            raise ApiError(f"the API server answered {response.status}: {data!r:.200}") from None
         if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-            message = f"the API server answered {response.status}: {reply.get('message')}"
-            raise ApiError(message, response.status, reply.get("details"))
-        return reply
+            raise _refusal(response.status, _decode(response.data, response.status))
+        return response
+
+
+@contextmanager
+def _network_errors() -> Iterator[None]:
+    try:
+        yield
+    except (urllib3.exceptions.HTTPError, client.ApiException) as error:
+        raise ApiError(f"cannot reach the API server: {error}") from error
+
+
+def _decode(data: bytes, code: int) -> Json:
+    try:
+        reply: Json = json.loads(data)
+    except ValueError:
+        raise ApiError(f"the API server answered {code}: {data!r:.200}") from None
+    return reply
+
+
+def _refusal(code: int, status: Json) -> ApiError:
+    return ApiError(f"the API server answered {code}: {status.get('message')}", code, status.get("details"))
 
 
 def _connect() -> client.ApiClient:

@@ -13,11 +13,14 @@ from prometheus_client import disable_created_metrics
 
 from bulkheads.pool.admin import PoolAdmin
 from bulkheads.transport.target import topology_of, url_from_environment
+from bulkheads_operator.bounded_set import BoundedSet
 from bulkheads_operator.cluster import ApiError, Cluster
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.endpoints import serving
 from bulkheads_operator.loops import watcher
 from bulkheads_operator.loops.checker import Checker
+from bulkheads_operator.loops.pod_checker import PodChecker
+from bulkheads_operator.loops.pod_watcher import MAX_DELETED_UIDS, ForbiddenWatches, PodWatcher
 from bulkheads_operator.loops.publisher import WRITERS, Publisher
 from bulkheads_operator.loops.reclaimer import Reclaimer
 from bulkheads_operator.loops.resizer import Resizer
@@ -112,17 +115,28 @@ def _start_loops(
 ) -> None:
     reader = Reader(cluster, store)
     publisher = Publisher(cluster, store, replicas)
-    reclaimer = Reclaimer(cluster, PoolAdmin(redis_url))
+    reclaimer = _start_early_reclaim(supervisor, cluster, redis_url)
     checker = Checker(owner, store, reader, to_check, PoolAdmin(redis_url), publisher, reclaimer)
     REGISTRY.register(BulkheadCollector(checker.findings))
     steps = {
         watcher.NAME: watcher.Watcher(cluster, store, supervisor).step,
         "resize": Resizer(owner, store, to_resize, to_check, PoolAdmin(redis_url)).step,
         "check": checker.step,
-        "reclaim": reclaimer.step,
         "relist": Relister(store, reader, supervisor).step,
         "sweep": Sweeper(cluster, store, to_check, PoolAdmin(redis_url), supervisor).step,
         **{f"publish-{index}": publisher.step for index in range(WRITERS)},
     }
     for name, step in steps.items():
         supervisor.start(name, step)
+
+
+def _start_early_reclaim(supervisor: Supervisor, cluster: Cluster, redis_url: str) -> Reclaimer:
+    deleted_uids, forbidden = BoundedSet(MAX_DELETED_UIDS), ForbiddenWatches()
+    for namespace in cluster.namespaces or [None]:
+        pod_watcher = PodWatcher(cluster, namespace, deleted_uids, forbidden, supervisor)
+        supervisor.start(f"watch-pods-{namespace or 'all'}", pod_watcher.step, wait_at_stop=False)
+    pod_checker = PodChecker(cluster, PoolAdmin(redis_url), deleted_uids)
+    reclaimer = Reclaimer(PoolAdmin(redis_url), deleted_uids, pod_checker)
+    supervisor.start("check-pods", pod_checker.step)
+    supervisor.start("reclaim", reclaimer.step)
+    return reclaimer

@@ -10,6 +10,7 @@ SERVING = {
     ("patch", "bulkheads/status", None),
     ("create", "events", None),
     ("get", "pods", None),
+    ("watch", "pods", None),
 }
 CLUSTER_ID = {("get", "namespaces", "kube-system")}
 

@@ -14,7 +14,7 @@ from tests.chart.release import CHART, ROOT
 from tests.support.waiting import wait_until
 
 CRD = "crd/bulkheads.bulkheads.dev"
-PATIENCE = "--timeout=180s"
+TIMEOUT = "--timeout=180s"
 
 
 def run(program, *args, stdin=""):
@@ -48,10 +48,10 @@ class Namespace:
     def add_bulkhead(self, name, **spec):
         resource = {"apiVersion": "bulkheads.dev/v1", "kind": "Bulkhead", "metadata": {"name": name}}
         self.kubectl("apply", "--filename=-", stdin=json.dumps(resource | {"spec": spec}))
-        self.kubectl("wait", "--for=condition=Ready", f"bulkhead/{name}", PATIENCE)
+        self.kubectl("wait", "--for=condition=Ready", f"bulkhead/{name}", TIMEOUT)
 
-    def add_pod(self, name, source, restart_policy="Never"):
-        """Run Python in a pod like the example's workers, with 128 MiB of memory."""
+    def pod_spec(self, source, restart_policy):
+        """Runs Python in a pod like the example's workers, with 128 MiB of memory."""
         example = yaml.safe_load((ROOT / "examples" / "deployment" / "worker.yaml").read_text())
         spec = example["spec"]["template"]["spec"]
         spec |= {"volumes": [], "restartPolicy": restart_policy, "terminationGracePeriodSeconds": 1}
@@ -61,16 +61,28 @@ class Namespace:
             "volumeMounts": [],
             "resources": {"limits": {"memory": "128Mi"}},
         }
+        return spec
+
+    def add_deployment(self, name, source):
+        labels = {"holder": name}
+        template = {"metadata": {"labels": labels}, "spec": self.pod_spec(source, "Always")}
+        spec = {"selector": {"matchLabels": labels}, "template": template}
+        deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
+        self.kubectl("create", "--filename=-", stdin=json.dumps(deployment))
+        self.kubectl("rollout", "status", f"deployment/{name}", TIMEOUT)
+
+    def add_pod(self, name, source, restart_policy="Never"):
+        spec = self.pod_spec(source, restart_policy)
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
         self.kubectl("create", "--filename=-", stdin=json.dumps(pod))
-        self.kubectl("wait", "--for=condition=Ready", f"pod/{name}", PATIENCE)
+        self.kubectl("wait", "--for=condition=Ready", f"pod/{name}", TIMEOUT)
 
     def ask(self, pod, name, *args):
         """Run a script of in_pods/ in a pod, and return the JSON that it prints."""
         return json.loads(self.kubectl("exec", pod, "--", "python", "-c", script(name), *args))
 
     def delete(self):
-        run(KUBECTL, "delete", "namespace", self.name, "--ignore-not-found", PATIENCE)
+        run(KUBECTL, "delete", "namespace", self.name, "--ignore-not-found", TIMEOUT)
 
 
 class Site:
@@ -88,7 +100,7 @@ class Site:
             "image": {"repository": self._repository, "tag": self._tag},
             "clientNamespaces": [each.name for each in clients],
         }
-        command = ("upgrade", "--install", "bulkheads", CHART, "--values=-", "--wait", PATIENCE)
+        command = ("upgrade", "--install", "bulkheads", CHART, "--values=-", "--wait", TIMEOUT)
         self.helm(*command, stdin=json.dumps(values))
 
     def apply_example(self, directory):
@@ -97,7 +109,7 @@ class Site:
         kustomization["images"][0] |= {"newName": self._repository, "newTag": self._tag}
         (example / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
         self.shop.kubectl("apply", "--kustomize", example)
-        self.shop.kubectl("wait", "--for=condition=Available", "deployments", "--all", PATIENCE)
+        self.shop.kubectl("wait", "--for=condition=Available", "deployments", "--all", TIMEOUT)
 
     def peaks(self):
         """For each second so far, the most requests that the backend saw at once: a witness outside Redis."""

@@ -2,10 +2,11 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e.site import PATIENCE, script
+from tests.e2e.site import TIMEOUT, script
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.timeout(600)
@@ -19,7 +20,7 @@ PROMPTLY = "--timeout=20s"
 def test_three_pods_together_fill_the_limit_and_never_pass_it(site):
     site.wait_for_load(4)
     assert max(site.peaks()) == 4
-    site.shop.kubectl("wait", "--for=jsonpath={.status.inUse}=4", "bulkhead/backend", PATIENCE)
+    site.shop.kubectl("wait", "--for=jsonpath={.status.inUse}=4", "bulkhead/backend", TIMEOUT)
 
 
 def test_a_client_knows_its_pod_and_container_without_the_downward_api(site):
@@ -41,7 +42,7 @@ def test_the_permit_of_an_oom_killed_holder_is_free_within_5_s_whatever_the_leas
     shop, hog = site.shop, f"hog-{restart_policy.lower()}"
     shop.add_bulkhead(hog, maxParallelization=1, maxQueueing=1, lease="1h")
     shop.add_pod(hog, script("hog"), restart_policy)
-    shop.kubectl("wait", f"--for=jsonpath={{.status.holders[0].pod}}={hog}", f"bulkhead/{hog}", PATIENCE)
+    shop.kubectl("wait", f"--for=jsonpath={{.status.holders[0].pod}}={hog}", f"bulkhead/{hog}", TIMEOUT)
 
     seconds = shop.ask(WORKER, "heir", hog, shop.get(f"pod/{hog}")["status"]["podIP"])
     print(f"The permit was free {seconds:.1f} s after the kill")
@@ -49,6 +50,31 @@ def test_the_permit_of_an_oom_killed_holder_is_free_within_5_s_whatever_the_leas
     assert "OOMKilled" in json.dumps(container)
     assert seconds < 5
     shop.kubectl("delete", f"pod/{hog}")
+
+
+REMOVALS = {
+    "rollout": ("rollout", "restart", "deployment/rollout"),
+    "forced": ("delete", "pod", "--selector=holder=forced", "--force"),
+}
+
+
+@pytest.mark.parametrize("name", REMOVALS)
+def test_the_permit_of_a_deleted_pod_that_ignores_sigterm_is_free_within_5_s(site, name):
+    shop = site.shop
+    shop.add_bulkhead(name, maxParallelization=1, maxQueueing=2, queueTimeout="5m", lease="30s")
+    shop.add_deployment(name, script("sleeper"))
+    (holder,) = shop.pods(f"holder={name}")
+    holds = f"--for=jsonpath={{.status.holders[0].pod}}={holder['metadata']['name']}"
+    shop.kubectl("wait", holds, f"bulkhead/{name}", TIMEOUT)
+
+    with ThreadPoolExecutor() as threads:
+        heir = threads.submit(shop.ask, WORKER, "heir", name, holder["status"]["podIP"])
+        wait_until(lambda: "connected" in shop.kubectl("logs", holder["metadata"]["name"]), 60, interval=0.2)
+        shop.kubectl(*REMOVALS[name])
+        seconds = heir.result()
+    print(f"The permit was free {seconds:.1f} s after the holder died")
+    assert seconds < 5
+    shop.kubectl("delete", f"deployment/{name}")
 
 
 def test_the_limit_holds_and_service_resumes_when_the_redis_pod_is_deleted(site, limit):
@@ -89,7 +115,7 @@ def test_no_container_of_the_chart_or_the_example_has_crashed(site):
 
 
 def test_an_uninstall_keeps_the_bulkheads_and_their_namespace_can_still_be_deleted(site):
-    site.helm("uninstall", "bulkheads", "--wait", PATIENCE)
+    site.helm("uninstall", "bulkheads", "--wait", TIMEOUT)
     wait_until(lambda: not site.system.get("pods")["items"], 60, "the chart's pods to end", interval=0.5)
     assert site.shop.get("secrets")["items"] == []
     assert site.shop.get("bulkhead/backend")["spec"]

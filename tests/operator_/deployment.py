@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import ssl
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from bulkheads_operator.sandbox import operator_process
 from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from tests.support.waiting import wait_until
 
-PATIENCE = 45
+TIMEOUT = 45
 _DIRECT = ProxyHandler({})
 
 
@@ -51,14 +52,14 @@ class Operator:
         return next((sample.value for sample in found), None)
 
     def wait_ready(self):
-        wait_until(lambda: self.get("/readyz")[0] == 200, PATIENCE, self.process.log, interval=0.05)
+        wait_until(lambda: self.get("/readyz")[0] == 200, TIMEOUT, self.process.log, interval=0.05)
         return self
 
     def wait_checks(self, count):
         """Let it check its pools a few more times, for a test that something does not happen."""
         name = "bulkheads_operator_reconcile_seconds_count"
         goal = self.wait_ready().metric(name) + count
-        wait_until(lambda: self.metric(name) >= goal, PATIENCE, "more checks", interval=0.2)
+        wait_until(lambda: self.metric(name) >= goal, TIMEOUT, "more checks", interval=0.2)
 
 
 class Holder:
@@ -69,8 +70,17 @@ class Holder:
         self._order("acquire", count)
         return self
 
+    def acquire_apart(self, count):
+        """Each permit through a client of its own, which the pool takes for another process."""
+        self._order("acquire-apart", count)
+        return self
+
     def release(self, count=1):
         self._order("release", count)
+
+    def freeze(self):
+        """Makes it silent. If it were killed, another process of this host could prove that."""
+        self.process.send_signal(signal.SIGSTOP)
 
     def _order(self, verb, count):
         print(verb, count, file=self.process.stdin, flush=True)
@@ -118,6 +128,14 @@ class Site(ExitStack):
         token = self.kubectl("create", "token", "operator").strip()
         return self.api_server.write_kubeconfig(self.directory / "kubeconfig", token)
 
+    def allow_on_pods(self, verb):
+        """Give that account one more right."""
+        role = f"{verb}-pods"
+        self.kubectl("create", "role", role, f"--verb={verb}", "--resource=pods")
+        self.kubectl(
+            "create", "rolebinding", role, f"--role={role}", f"--serviceaccount={self.namespace}:operator"
+        )
+
     def start_holder(self, pod="holder", *args):
         command = [sys.executable, "-P", Path(__file__).with_name("holder.py"), self.payments.name, *args]
         env = os.environ | {"BULKHEADS_REDIS_URL": self.redis.url, "BULKHEADS_POD_NAME": pod}
@@ -148,7 +166,7 @@ class Site(ExitStack):
             self.wait_enforced()
 
     def wait_enforced(self, name="payments"):
-        self.kubectl("wait", "--for=condition=Ready", f"bh/{name}", f"--timeout={PATIENCE}s")
+        self.kubectl("wait", "--for=condition=Ready", f"bh/{name}", f"--timeout={TIMEOUT}s")
 
     def read(self, path):
         """Cheaper than kubectl, for polling."""
@@ -188,4 +206,4 @@ class Site(ExitStack):
         return {event["reason"]: event for event in events}
 
     def _wait(self, predicate, message):
-        return wait_until(predicate, PATIENCE, message, interval=0.05)
+        return wait_until(predicate, TIMEOUT, message, interval=0.05)

@@ -3,10 +3,11 @@
 Arguments: the bulkhead, and optionally a directory that holds the two files that a kubelet would mount.
 """
 
+import os
 import sys
 from pathlib import Path
 
-from bulkheads import Bulkhead
+from bulkheads import Bulkhead, Client
 from bulkheads.pool import identity
 
 if __name__ == "__main__":
@@ -16,5 +17,11 @@ if __name__ == "__main__":
     for line in sys.stdin:
         verb, count = line.split()
         for _ in range(int(count)):
-            permits.append(bulkhead.acquire()) if verb == "acquire" else permits.pop().release()
+            if verb == "acquire":
+                permits.append(bulkhead.acquire())
+            elif verb == "acquire-apart":
+                client = Client(os.environ["BULKHEADS_REDIS_URL"])
+                permits.append(Bulkhead(sys.argv[1], client=client).acquire())
+            else:
+                permits.pop().release()
         print(len(permits), flush=True)

@@ -1,7 +1,6 @@
 """Early reclaim. The API server has no kubelet, so the tests write the pods' status as one would."""
 
 import json
-import signal
 import time
 from datetime import UTC, datetime
 
@@ -9,6 +8,7 @@ import pytest
 
 from bulkheads.pool.identity import Identity
 from bulkheads_operator.decisions.proof import has_ended
+from tests.operator_.pods import create_pod, hold_in_pod
 from tests.support.waiting import wait_until
 
 
@@ -33,8 +33,8 @@ def container(state, last=None, name="app"):
     return {"name": name, "state": state, "lastState": last or {}, **fixed}
 
 
-def pod(*statuses, kind="containerStatuses", uid="uid", policy="Always", **own):
-    spec = {"restartPolicy": policy, "containers": [{"name": "app", **own}]}
+def pod(*statuses, kind="containerStatuses", uid="uid", policy="Always", others=(), **own):
+    spec = {"restartPolicy": policy, "containers": [{"name": "app", **own}, *others]}
     return {"metadata": {"uid": uid}, "spec": spec, "status": {kind: list(statuses)}}
 
 
@@ -58,6 +58,17 @@ DOUBTS = {
     "same second, and a next run may be unreported": pod(container(ended(1000))),
     "same second, and the container restarts itself": pod(
         container(ended(1000)), policy="Never", restartPolicy="Always"
+    ),
+    "same second, and a rule may restart the container": pod(
+        container(ended(1000)),
+        policy="Never",
+        restartPolicy="Never",
+        restartPolicyRules=[{"action": "Restart", "exitCodes": {"operator": "In", "values": [137]}}],
+    ),
+    "same second, and another container's rule may restart them all": pod(
+        container(ended(1000)),
+        policy="Never",
+        others=[{"name": "proxy", "restartPolicyRules": [{"action": "RestartAllContainers"}]}],
     ),
     "same second as the restart": pod(container(running(1000), ended(1000))),
     "its start was stamped late": pod(container(running(1001), ended(1000))),
@@ -85,22 +96,6 @@ def test_a_holder_that_gave_no_real_instant_is_never_proved_ended(started):
     assert not any(has_ended(holder, each) for each in PROOFS.values())
 
 
-def create_pod(site, name):
-    site.kubectl(
-        "run", name, "--image=app", '--overrides={"spec":{"containers":[{"name":"app","image":"app"}]}}'
-    )
-    return site.read(f"/api/v1/namespaces/{site.namespace}/pods/{name}")["metadata"]["uid"]
-
-
-def hold_in_pod(site, hostname, uid):
-    mounted = site.directory / f"mounted-{len(list(site.directory.iterdir()))}"
-    mounted.mkdir()
-    (mounted / "namespace").write_text(site.namespace)
-    source = f"/var/lib/kubelet/pods/{uid}/containers/app/5d1c3e7a"
-    (mounted / "mountinfo").write_text(f"91 80 8:1 {source} /dev/termination-log rw - ext4 /dev/sda1 rw\n")
-    return site.start_holder(hostname, mounted).acquire()
-
-
 def report(site, name, *statuses):
     patch = json.dumps({"status": {"containerStatuses": statuses}})
     site.kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "--patch", patch)
@@ -119,7 +114,7 @@ def test_only_a_holder_whose_container_ended_loses_its_permit_before_the_lease(s
     ]
     waiter = site.enqueue()
     for holder in silent:
-        holder.process.send_signal(signal.SIGSTOP)
+        holder.freeze()
     later = time.time() + 1
     report(site, "frozen", container(running(later - 600), ended(later - 601)))
     report(site, "replaced", container(ended(later)))
@@ -139,13 +134,10 @@ def test_only_a_holder_whose_container_ended_loses_its_permit_before_the_lease(s
 def test_an_api_error_is_not_proof(site):
     operator = site.start_operator(kubeconfig=site.account_without_pods())
     site.apply(maxParallelization=1, lease="1h")
-    hold_in_pod(site, "killed", create_pod(site, "killed")).process.kill()
+    hold_in_pod(site, "killed", create_pod(site, "killed")).freeze()
     report(site, "killed", container(ended(time.time() + 1)))
 
     wait_until(lambda: "Cannot look up a silent holder's pod" in operator.process.log())
     assert site.payments.status().in_use == 1
-    site.kubectl("create", "role", "pods", "--verb=get", "--resource=pods")
-    site.kubectl(
-        "create", "rolebinding", "pods", "--role=pods", f"--serviceaccount={site.namespace}:operator"
-    )
+    site.allow_on_pods("get")
     wait_until(lambda: site.payments.status().in_use == 0)

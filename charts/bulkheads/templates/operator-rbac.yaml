@@ -42,6 +42,10 @@ subjects:
 - apiGroups: [""]
   resources: [pods]
   verbs: [get]
+# Learn which pods were deleted, to free their slots before the lease ends. Only metadata is asked for.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [watch]
 {{- end }}
 
 {{- define "bulkheads.rules.cluster-id" }}

@@ -34,8 +34,15 @@ def has_ended(identity: Identity, pod: Json) -> bool:
     # The run ended within the very second, so the process may be of a next run that is not yet reported.
     if state.get("waiting", {}).get("reason") == "CrashLoopBackOff":
         return True
-    declared = _find(pod["spec"], ("containers", "initContainers"), identity)
-    return bool(declared.get("restartPolicy", pod["spec"].get("restartPolicy")) == "Never")
+    return _never_restarts(identity, pod["spec"])
+
+
+def _never_restarts(identity: Identity, spec: Json) -> bool:
+    lists = ("containers", "initContainers")
+    # Rules override the policy, and those of one container can restart all the containers of its pod.
+    if any(container.get("restartPolicyRules") for name in lists for container in spec.get(name, ())):
+        return False
+    return bool(_find(spec, lists, identity).get("restartPolicy", spec.get("restartPolicy")) == "Never")
 
 
 def _find(parent: Json, lists: tuple[str, ...], identity: Identity) -> Json:

@@ -20,11 +20,15 @@ class Supervisor:
         self._heartbeats: dict[str, float] = {}
         self._threads: list[threading.Thread] = []
 
-    def start(self, name: str, step: Callable[[], None]) -> None:
-        """Call `step` again and again in a thread. It handles the failures of Redis and the API server."""
+    def start(self, name: str, step: Callable[[], None], *, wait_at_stop: bool = True) -> None:
+        """Call `step` again and again in a thread. It handles the failures of Redis and the API server.
+
+        Turn off `wait_at_stop` for a loop that blocks for long, and writes nothing.
+        """
         self.heartbeat(name)
         thread = threading.Thread(target=self._repeat, args=(name, step), name=name, daemon=True)
-        self._threads.append(thread)
+        if wait_at_stop:
+            self._threads.append(thread)
         thread.start()
 
     def heartbeat(self, name: str) -> None:
