@@ -1,6 +1,7 @@
 """A Redis Cluster of three primaries."""
 
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import redis
 
@@ -20,10 +21,11 @@ def _knows_every_slot(node):
 class Cluster:
     """Use it in a `with` block. The other shards go on serving while one is down."""
 
-    def __init__(self, directory, *, build=REDIS_8, password=None, config=()):
+    def __init__(self, directory, *, build=REDIS_8, password=None, config=(), tls=False, names=None):
         self._directory = directory
         self._build = build
         self._config = config
+        self._tls = {"tls": tls, "names": names}
         self.password = password
 
     def __enter__(self):
@@ -53,8 +55,10 @@ class Cluster:
     @property
     def cluster_url(self):
         """A redis+cluster:// URL that names every node."""
-        login = self.url.removeprefix("redis://").rpartition("@")
-        return f"redis+cluster://{login[0]}{login[1]}" + ",".join(f"{n.host}:{n.port}" for n in self.nodes)
+        first = urlsplit(self.url)
+        login, at, _ = first.netloc.rpartition("@")
+        hosts = ",".join(f"{node.names[0]}:{node.port}" for node in self.nodes)
+        return f"{first.scheme}+cluster://{login}{at}{hosts}?{first.query}".removesuffix("?")
 
     def add_replica(self, primary):
         """Start a replica, and return it once it has the data and every node knows of it."""
@@ -142,4 +146,4 @@ class Cluster:
             *self._config,
         ]
         directory = self._directory / f"shard-{index}"
-        return RedisServer(directory, build=self._build, password=self.password, config=config)
+        return RedisServer(directory, build=self._build, password=self.password, config=config, **self._tls)

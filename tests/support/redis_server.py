@@ -1,5 +1,6 @@
 """The sandbox's Redis, with TLS, a password and restarts that lose data."""
 
+from functools import cache
 from urllib.parse import quote, urlencode
 
 import trustme
@@ -8,12 +9,22 @@ from bulkheads_operator import sandbox
 from tests.support.programs import REDIS_8
 
 
-class RedisServer(sandbox.RedisServer):
-    """Use it in a `with` block. `url` carries the password and the path of the certificate authority."""
+@cache
+def _authority():
+    """One for all servers, so that they trust each other."""
+    return trustme.CA()
 
-    def __init__(self, directory, *, build=REDIS_8, config=(), tls=False, password=None):
+
+class RedisServer(sandbox.RedisServer):
+    """Use it in a `with` block. `url` carries the password and the path of the certificate authority.
+
+    With TLS, `names` are those in its certificate. `url` has the first.
+    """
+
+    def __init__(self, directory, *, build=REDIS_8, config=(), tls=False, password=None, names=None):
         super().__init__(directory, build=build, config=config)
         self.tls = tls
+        self.names = names or (self.host, "localhost")
         self.password = password
         self.ca_path = directory / "ca.crt"
 
@@ -24,7 +35,7 @@ class RedisServer(sandbox.RedisServer):
     def url_at(self, port):
         """The URL through another loopback port, such as a proxy's."""
         login = f":{quote(self.password, safe='')}@" if self.password else ""
-        address = f"{login}{self.host}:{port}/0"
+        address = f"{login}{self.names[0]}:{port}/0"
         if self.tls:
             return f"rediss://{address}?{urlencode({'ssl_ca_certs': self.ca_path})}"
         return f"redis://{address}"
@@ -71,9 +82,9 @@ class RedisServer(sandbox.RedisServer):
         if self.password:
             lines += [f"requirepass {quoted(self.password)}", f"masterauth {quoted(self.password)}"]
         if self.tls:
-            authority = trustme.CA()
+            authority = _authority()
             authority.cert_pem.write_to_path(self.ca_path)
-            certificate = authority.issue_cert(self.host, "localhost")
+            certificate = authority.issue_cert(*self.names)
             certificate.private_key_and_cert_chain_pem.write_to_path(self.directory / "server.pem")
             lines += [
                 "port 0",
@@ -82,6 +93,8 @@ class RedisServer(sandbox.RedisServer):
                 "tls-key-file server.pem",
                 "tls-ca-cert-file ca.crt",
                 "tls-auth-clients no",
+                "tls-replication yes",
+                "tls-cluster yes",
             ]
         return lines
 

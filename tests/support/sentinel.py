@@ -10,8 +10,8 @@ from tests.support.redis_server import RedisServer, quoted
 from tests.support.waiting import wait_until
 
 
-class _Sentinel(RedisServer):
-    def __init__(self, directory, *, alone, **options):
+class Sentinel(RedisServer):
+    def __init__(self, directory, *, alone=True, **options):
         super().__init__(directory, **options)
         # A stray primary is demoted after four of these periods (8 s by default). A promotion takes a second
         # to be announced, and other sentinels must not undo it meanwhile.
@@ -34,11 +34,20 @@ class SentinelSet:
     service = "bulkheads"
 
     def __init__(
-        self, directory, *, sentinels=1, build=REDIS_8, password=None, sentinel_password=None, down_after=2
+        self,
+        directory,
+        *,
+        sentinels=1,
+        build=REDIS_8,
+        password=None,
+        sentinel_password=None,
+        down_after=2,
+        tls=False,
     ):
         self._directory = directory
         self._count = sentinels
         self._build = build
+        self._tls = tls
         self._down_after = down_after
         self.password = password
         self.sentinel_password = sentinel_password
@@ -63,10 +72,15 @@ class SentinelSet:
 
     @property
     def url(self):
+        return self.url_through(*self.sentinels)
+
+    def url_through(self, *sentinels):
+        """The URL for a client that knows only these sentinels, or proxies in front of them."""
         login = f":{quote(self.password, safe='')}@" if self.password else ""
-        hosts = ",".join(f"{host}:{port}" for host, port in self.addresses)
-        query = urlencode({"sentinel_password": self.sentinel_password or ""})
-        return f"redis+sentinel://{login}{hosts}/{self.service}?{query}"
+        hosts = ",".join(f"{sentinel.host}:{sentinel.port}" for sentinel in sentinels)
+        options = {"ssl_ca_certs": self.primary.ca_path} if self._tls else {}
+        query = urlencode({**options, "sentinel_password": self.sentinel_password or ""})
+        return f"{'rediss' if self._tls else 'redis'}+sentinel://{login}{hosts}/{self.service}?{query}"
 
     def client(self, **options):
         """A new redis-py client that follows the primary."""
@@ -120,9 +134,11 @@ class SentinelSet:
         )
 
     def _node(self, name, *config):
-        return RedisServer(self._directory / name, build=self._build, password=self.password, config=config)
+        return RedisServer(
+            self._directory / name, build=self._build, password=self.password, config=config, tls=self._tls
+        )
 
-    def _sentinel(self, index):
+    def _sentinel(self, index, *extra_config):
         quorum = self._count // 2 + 1
         config = [
             f"sentinel monitor {self.service} {self.primary.host} {self.primary.port} {quorum}",
@@ -133,10 +149,51 @@ class SentinelSet:
         if self.password:
             config.append(f"sentinel auth-pass {self.service} {quoted(self.password)}")
         directory = self._directory / f"sentinel-{index}"
-        return _Sentinel(
+        return Sentinel(
             directory,
             alone=self._count == 1,
             build=self._build,
             password=self.sentinel_password,
-            config=config,
+            config=[*config, *extra_config],
+            tls=self._tls,
+        )
+
+
+class ThreeMachines(SentinelSet):
+    """A sentinel on each machine, the primary on the first and the replica on the second.
+
+    Servers log in to each other as their machine's user, so locking a user out cuts one machine off from
+    the others, while clients still reach them all.
+    """
+
+    _PASSWORD = "between-machines"
+    _USERS = tuple(f"user machine-{index} on >between-machines ~* &* +@all" for index in range(3))
+
+    def __init__(self, directory, **options):
+        super().__init__(
+            directory, sentinels=3, password=self._PASSWORD, sentinel_password=self._PASSWORD, **options
+        )
+
+    def cut_off_the_primarys_machine(self):
+        """Return once the other two have promoted the replica, and swap `primary` and `replica`."""
+        self.replica.stop_replicating()
+        for server in (self.primary, self.sentinels[0]):
+            server.call("ACL", "DELUSER", "machine-1", "machine-2")
+        for server in (self.replica, *self.sentinels[1:]):
+            server.call("ACL", "DELUSER", "machine-0")
+        self.primary, self.replica = self.replica, self.primary
+        promoted = [self.primary.host, str(self.primary.port)]
+        question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service)
+        wait_until(lambda: self.sentinels[1].call(*question) == promoted, 60, "a promotion")
+
+    def _node(self, name, *config):
+        return super()._node(name, *config, *self._USERS)
+
+    def _sentinel(self, index):
+        return super()._sentinel(
+            index,
+            *self._USERS,
+            f"sentinel auth-user {self.service} machine-{index}",
+            f"sentinel sentinel-user machine-{index}",
+            f"sentinel sentinel-pass {self._PASSWORD}",
         )
