@@ -2,9 +2,12 @@
 under the oldest supported version too."""
 
 import asyncio
+import errno
 import itertools
 import logging
+import pickle
 import re
+import socket
 import socketserver
 import threading
 import time
@@ -18,12 +21,18 @@ from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from bulkheads import Bulkhead, BulkheadUnavailableError, Client
+from bulkheads.pool.admin import PoolAdmin
+from bulkheads.transport.connection import REPLY_TIMEOUT
+from bulkheads.transport.failures import RedisFailure
+from bulkheads.transport.target import topology_of
+from bulkheads_operator.sandbox.ports import reserved_port
 from tests.chart.documented_acl import documented_rights
 from tests.faults.scene import SLACK, finish_in_order
 from tests.support.cluster import Cluster
 from tests.support.programs import REDIS_BUILDS
+from tests.support.proxy import FaultProxy
 from tests.support.redis_server import RedisServer
-from tests.support.sentinel import SentinelSet
+from tests.support.sentinel import Sentinel, SentinelSet
 from tests.support.waiting import wait_until
 
 SECRET = "hunter2"
@@ -54,6 +63,12 @@ def assert_never_lets_through(scene, target, cause):
             attempt()
         assert raised.value.misconfigured
         assert SECRET not in repr(raised.value) + "".join(traceback.format_exception(raised.value, limit=0))
+
+
+def assert_is_an_outage(target, cause):
+    with PoolAdmin(target) as admin, pytest.raises(RedisFailure, match=cause) as raised:
+        admin.inspect("shop/pool")
+    assert not raised.value.misconfigured
 
 
 @pytest.mark.parametrize("build", REDIS_BUILDS, ids=str)
@@ -268,6 +283,261 @@ def test_a_password_that_is_put_right_on_the_server_needs_no_restart(scene, redi
         return caller.began
 
     wait_until(runs, interval=0.1)
+
+
+def test_urls_work_as_other_libraries_and_secrets_spell_them(stage, scene_at, tmp_path):
+    server = stage(RedisServer(tmp_path / "redis", tls=True, password=SECRET))
+    scene = scene_at(server.url)
+    scene.create(1)
+    for url in (
+        f"{server.url}&ssl_cert_reqs=CERT_REQUIRED",
+        f"rediss://:{SECRET}@{server.host}:{server.port}?ssl_cert_reqs=CERT_NONE",
+        server.url.replace("rediss://", "valkeys://"),
+        server.url.replace("@", "\n@"),
+        server.url.replace("@", "\r\n@"),
+    ):
+        scene.hold(scene.connect(url)).finish()
+    unchecked = f"rediss://:{SECRET}@{server.host}:{server.port}?ssl_cert_reqs=CERT_REQUIRED"
+    assert_never_lets_through(scene, unchecked, "certificate")
+
+
+@pytest.mark.parametrize("rest", ["://a:1", "s://a:1", "+sentinel://a:1/b", "s+cluster://a:1,b:2"])
+def test_valkey_is_another_name_for_redis_in_a_url(rest):
+    assert pickle.dumps(topology_of(f"valkey{rest}")) == pickle.dumps(topology_of(f"redis{rest}"))
+
+
+@pytest.mark.parametrize("build", REDIS_BUILDS, ids=str)
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+def test_a_url_that_is_wrong_about_tls_never_lets_a_call_through(stage, scene_at, tmp_path, build, tls):
+    server = stage(RedisServer(tmp_path / "redis", build=build, tls=tls))
+    wrong, right = ("redis", "rediss") if tls else ("rediss", "redis")
+    assert_never_lets_through(scene_at(server.url), f"{wrong}://{server.host}:{server.port}", f"{right}://")
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+def test_a_server_that_is_full_frozen_or_down_behind_a_proxy_is_an_outage(stage, tmp_path, tls):
+    server = stage(RedisServer(tmp_path / "redis", tls=tls, password=PASSWORD))
+    with server.client() as only_client:
+        only_client.config_set("maxclients", 1)
+        assert_is_an_outage(server.url, "Redis" if tls else "max number of clients")
+    server.freeze()
+    assert_is_an_outage(server.url, "did not answer")
+    server.kill()
+    assert_is_an_outage(stage(FaultProxy(server)).url, "Redis at")
+
+
+def test_a_server_that_is_loading_or_busy_is_an_outage(stage, tmp_path):
+    config = ["busy-reply-threshold 10", "key-load-delay 20000", "loading-process-events-interval-bytes 1024"]
+    server = stage(RedisServer(tmp_path / "redis", password=PASSWORD, config=config))
+    server.call("DEBUG", "POPULATE", 2000, "key", 100)
+    server.snapshot()
+    with server.client(socket_timeout=15) as client:
+        looping = client.connection_pool.get_connection()
+        looping.send_command("EVAL", "while true do end", 0)
+        assert_is_an_outage(server.url, "BUSY")
+        server.call("SCRIPT", "KILL")
+        with pytest.raises(redis.ResponseError):
+            looping.read_response()
+        looping.send_command("DEBUG", "RELOAD", "NOSAVE")
+        assert_is_an_outage(server.url, "LOADING")
+
+
+@pytest.mark.parametrize("code", [socket.EAI_AGAIN, socket.EAI_NONAME])
+def test_a_name_that_does_not_resolve_is_an_outage(monkeypatch, code):
+    def fail(*_):
+        raise socket.gaierror(code, "no address")
+
+    monkeypatch.setattr(socket, "getaddrinfo", fail)
+    assert_is_an_outage("redis://localhost:1", "no address")
+
+
+def test_a_socket_path_that_can_never_work_never_lets_a_call_through(scene, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("unix")
+    (directory / "file").touch()
+    assert_is_an_outage(f"unix://{directory}/absent", "absent")
+    assert_never_lets_through(scene, f"unix://{directory}/file/s", "Not a directory")
+    assert_never_lets_through(scene, f"unix://{directory}/{'s' * 200}", "too long")
+
+
+def test_a_client_with_an_impossible_port_is_refused_at_once():
+    with pytest.raises(ValueError, match="port"):
+        Client(redis.Redis("127.0.0.1", 10**30))
+
+
+def caused_by(cause):
+    error = RuntimeError("the token service failed")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "is_outage"),
+    [
+        (TimeoutError("slow"), True),
+        (ConnectionResetError("reset"), True),
+        (OSError(errno.EMFILE, "Too many open files"), True),
+        (caused_by(socket.gaierror(socket.EAI_AGAIN, "try again")), True),
+        (redis.TimeoutError("slow"), True),
+        (redis.AuthenticationError("denied"), False),
+        (FileNotFoundError(errno.ENOENT, "no token file"), False),
+        (caused_by(KeyError("AWS_REGION")), False),
+    ],
+    ids=str,
+)
+def test_a_credential_providers_error_is_an_outage_only_if_it_may_pass(scene, redis_server, error, is_outage):
+    class Failing(redis.CredentialProvider):
+        def get_credentials(self):
+            raise error
+
+    target = redis.Redis(redis_server.host, redis_server.port, credential_provider=Failing())
+    if is_outage:
+        assert_is_an_outage(target, re.escape(str(error)))
+    else:
+        assert_never_lets_through(scene, target, re.escape(str(error)))
+
+
+def test_a_sentinel_that_has_yet_to_be_given_its_service_is_an_outage(stage, tmp_path):
+    sentinel = stage(Sentinel(tmp_path))
+    assert_is_an_outage(f"redis+sentinel://{sentinel.host}:{sentinel.port}/bulkheads", "no service")
+
+
+def test_with_no_descriptor_left_an_open_connection_works_and_a_new_one_is_an_outage(scene):
+    scene.create(1)
+    program = scene.run(
+        f"""
+        import os, resource
+        from bulkheads.pool.admin import PoolAdmin
+
+        connected, unconnected = PoolAdmin("{scene.url}"), PoolAdmin("{scene.url}")
+        connected.inspect("{scene.name}")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        say("limit", connected.inspect("{scene.name}").status.max_parallelization)
+        failure = unconnected.inspect_all(["{scene.name}"])["{scene.name}"]
+        say("failure", ["Too many open files" in str(failure), failure.misconfigured])
+        """
+    )
+    program.wait_exit()
+    assert program.said == {"limit": 1, "failure": [True, False]}
+
+
+def standalone_behind_proxies(stage, directory):
+    proxy = stage(FaultProxy(stage(RedisServer(directory, tls=True, password=PASSWORD))))
+    return proxy.url, [proxy]
+
+
+def sentinel_behind_proxies(stage, directory):
+    servers = stage(SentinelSet(directory, tls=True, password=PASSWORD, sentinel_password=PASSWORD))
+    sentinel = servers.sentinels[0]
+    to_primary, to_sentinel = stage(FaultProxy(servers.primary)), stage(FaultProxy(sentinel))
+    sentinel.call("SENTINEL", "REMOVE", servers.service)
+    sentinel.call("SENTINEL", "MONITOR", servers.service, to_primary.host, to_primary.port, 1)
+    return servers.url_through(to_sentinel), [to_primary, to_sentinel]
+
+
+def cluster_behind_proxies(stage, directory):
+    config = ["cluster-enabled yes", f"cluster-port {stage(reserved_port())}"]
+    node = stage(RedisServer(directory, tls=True, password=PASSWORD, config=config))
+    proxy = stage(FaultProxy(node))
+    node.call("CONFIG", "SET", "cluster-announce-tls-port", proxy.port)
+    node.call("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    wait_until(lambda: "cluster_state:ok" in node.call("CLUSTER", "INFO"))
+    return proxy.url.replace("://", "+cluster://"), [proxy]
+
+
+BEHIND_PROXIES = [standalone_behind_proxies, sentinel_behind_proxies, cluster_behind_proxies]
+
+
+@pytest.mark.parametrize("start", BEHIND_PROXIES)
+def test_a_slow_handshake_that_makes_progress_is_no_outage(stage, scene_at, tmp_path, start):
+    url, proxies = start(stage, tmp_path / "redis")
+    scene = scene_at(url)
+    scene.create(1)
+    proxies[0].server.call("SCRIPT", "FLUSH")
+    for proxy in proxies:
+        proxy.delay(requests=0.25, replies=0.25)
+    assert scene.connect().status().max_parallelization == 1
+
+    topology, steps = topology_of(url), [time.monotonic()]
+    connection = topology.connect(topology.route(b""), lambda: steps.append(time.monotonic()))
+    steps.append(time.monotonic())
+    connection.close()
+    topology.close()
+    assert max(later - earlier for earlier, later in itertools.pairwise(steps)) < REPLY_TIMEOUT
+    assert connection.trusted_until > steps[-1] + 1
+
+
+@pytest.mark.parametrize("start", BEHIND_PROXIES)
+def test_status_connects_again_when_a_middlebox_has_forgotten_its_connections(
+    stage, scene_at, tmp_path, start
+):
+    url, proxies = start(stage, tmp_path / "redis")
+    scene = scene_at(url)
+    middleboxes = [stage(FaultProxy(proxy.server)) for proxy in proxies]
+    for proxy, middlebox in zip(proxies, middleboxes, strict=True):
+        proxy.server = middlebox
+    scene.create(1)
+    for proxy, middlebox in zip(proxies, middleboxes, strict=True):
+        middlebox.black_hole()
+        proxy.server = middlebox.server
+    redis_server = proxies[0].server
+    wait_until(
+        lambda: re.search(r"idle=[2-9].*cmd=evalsha", redis_server.call("CLIENT", "LIST")), interval=0.1
+    )
+    assert scene.status.max_parallelization == 1
+
+
+def test_a_cluster_works_that_refuses_myid_and_is_certified_only_for_its_host_name(stage, scene_at, tmp_path):
+    cluster = stage(Cluster(tmp_path, tls=True, names=["localhost"]))
+    for node in cluster.nodes:
+        node.call("ACL", "SETUSER", "default", "-cluster|myid")
+    scene = scene_at(cluster.cluster_url)
+    scene.create(1, 1)
+    assert_hands_over(scene, cluster.cluster_url)
+    assert len(scene.pools.admin.names()) == 1
+    assert_never_lets_through(scene, cluster.cluster_url.replace("localhost", "127.0.0.1"), "certificate")
+
+
+def test_a_topology_pickles_as_its_settings_after_use(stage, scene_at, tmp_path):
+    servers = stage(SentinelSet(tmp_path))
+    scene = scene_at(servers.url)
+    scene.create(1, 1)
+    for target in (servers.url, servers.client(), servers.primary.client()):
+        topology = topology_of(target)
+        unused = pickle.dumps(topology)
+        topology.connect(topology.route(b"")).close()
+        assert pickle.dumps(topology) == unused
+        topology.close()
+        assert_hands_over(scene, pickle.loads(unused))
+
+
+@pytest.mark.parametrize("patch_first", [True, False], ids=["before-import", "after-import"])
+@pytest.mark.parametrize(
+    "patch", ["from gevent import monkey; monkey.patch_all()", "import eventlet; eventlet.monkey_patch()"]
+)
+def test_waiting_for_redis_lets_other_green_threads_run(stage, scene_at, tmp_path, patch, patch_first):
+    pytest.importorskip("eventlet" if "eventlet" in patch else "gevent")
+    url, proxies = sentinel_behind_proxies(stage, tmp_path / "redis")
+    scene = scene_at(url)
+    scene.create(1)
+    for proxy in proxies:
+        proxy.delay(replies=0.1)
+    lines = [patch, "from bulkheads.pool.admin import PoolAdmin"]
+    program = scene.run(
+        f"""
+        {"; ".join(lines if patch_first else reversed(lines))}
+        import threading, time
+
+        admin, turns = PoolAdmin("{url}"), []
+        say("limit", admin.inspect("{scene.name}").status.max_parallelization)
+        asking = threading.Thread(target=admin.inspect, args=["{scene.name}"])
+        asking.start()
+        while asking.is_alive():
+            turns.append(time.sleep(0.001))
+        say("turns", len(turns))
+        """
+    )
+    assert program.hear("limit") == 1
+    assert program.hear("turns") > 3
 
 
 @pytest.mark.parametrize(

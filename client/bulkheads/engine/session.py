@@ -16,7 +16,7 @@ from bulkheads.engine.line import Line
 from bulkheads.engine.listener import no_loop
 from bulkheads.pool.messages import Hint
 from bulkheads.transport.connection import REPLY_TIMEOUT
-from bulkheads.transport.failures import RedisFailure, classify
+from bulkheads.transport.failures import RedisFailure, Remedy, classify
 from bulkheads.transport.topology import Node
 from bulkheads.waiting.sleep import wake
 from bulkheads.waiting.ticket import HOLDING, Ticket
@@ -185,7 +185,7 @@ class Session:
             elif code in ("MOVED", "ASK"):
                 node, _ = self._engine.topology.redirect(self.ledger.pool.keys[0], line.node, str(error))
                 self._asked_to, self.line = (node if code == "ASK" else None), None
-            elif code in ("READONLY", "NOAUTH"):
+            elif classify(error)[0] is Remedy.RECONNECT:
                 # The primary has moved, or the login has expired. A new connection finds out.
                 line.broken = classify(error)[1]
             elif code == "TRYAGAIN":

@@ -20,6 +20,11 @@ T = TypeVar("T")
 
 _PIPELINE_LENGTH = 100
 _RETRY_PAUSE = 0.02
+_FEWEST_ATTEMPTS = 4
+"""Enough for a redirection and for loading the scripts, however long each attempt takes."""
+
+_CHECK_AFTER_IDLE = 1.0
+_CHECK_TIMEOUT = 0.25
 
 
 class Script:
@@ -47,6 +52,7 @@ class Caller:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._connections: dict[Node, Connection] = {}
+        self._last_used: dict[Node, float] = {}
         self._lock = threading.Lock()
         self._last_failures: dict[Node, tuple[float, RedisFailure]] = {}
 
@@ -55,8 +61,11 @@ class Caller:
         failed: dict[Node, RedisFailure] = {}
         for start in range(0, len(calls), _PIPELINE_LENGTH):
             remaining = calls[start : start + _PIPELINE_LENGTH]
-            give_up = time.monotonic() + REPLY_TIMEOUT
-            while (remaining := self._attempt(remaining, failed)) and time.monotonic() < give_up:
+            give_up, attempts = time.monotonic() + REPLY_TIMEOUT, 1
+            while remaining := self._attempt(remaining, failed):
+                if attempts >= _FEWEST_ATTEMPTS and time.monotonic() >= give_up:
+                    break
+                attempts += 1
                 time.sleep(_RETRY_PAUSE)
 
     def on_primaries(self, action: Callable[[Connection], T]) -> list[T]:
@@ -139,28 +148,40 @@ class Caller:
                 raise
 
     def _connect_and_act(self, node: Node, action: Callable[[Connection], T]) -> T:
-        self._drop_if_superseded(node)
-        if node in self._connections:
+        self._drop_if_stale(node)
+        if connection := self._connections.get(node):
             started = time.monotonic()
             try:
-                return self._act(node, action)
+                return self._act(node, connection, action)
             except RedisFailure:
                 # A connection that ended while it was idle fails at once, and deserves a new one.
                 if time.monotonic() - started >= REPLY_TIMEOUT:
                     raise
-        self._connections[node] = self._topology.connect(node)
-        return self._act(node, action)
+        connection = self._connections[node] = self._topology.connect(node)
+        return self._act(node, connection, action)
 
-    def _act(self, node: Node, action: Callable[[Connection], T]) -> T:
+    def _act(self, node: Node, connection: Connection, action: Callable[[Connection], T]) -> T:
         try:
-            return action(self._connections[node])
+            result = action(connection)
         except BaseException:
             self._drop(node)
             raise
+        self._last_used[node] = time.monotonic()
+        return result
 
-    def _drop_if_superseded(self, node: Node) -> None:
-        connection = self._connections.get(node)
-        if connection and time.monotonic() > connection.trusted_until - 1:
+    def _drop_if_stale(self, node: Node) -> None:
+        """Drop a connection that a middlebox has forgotten, or whose server may have been replaced."""
+        if not (connection := self._connections.get(node)):
+            return
+        if time.monotonic() > self._last_used.get(node, 0.0) + _CHECK_AFTER_IDLE:
+            try:
+                self._act(node, connection, _check_alive)
+            except RedisFailure:
+                # The topology's own connections have been idle for as long.
+                self._topology.close()
+                return
+        # The trust must last until the reply comes.
+        if connection.trusted_until < time.monotonic() + REPLY_TIMEOUT:
             try:
                 self._topology.confirm(connection)
             except RedisFailure:
@@ -169,3 +190,8 @@ class Caller:
     def _drop(self, node: Node) -> None:
         if connection := self._connections.pop(node, None):
             connection.close()
+
+
+def _check_alive(connection: Connection) -> None:
+    """Find a dead connection in much less than REPLY_TIMEOUT. Unlike PING, HELLO needs no rights."""
+    connection.pipeline([("HELLO", 3)], min(_CHECK_TIMEOUT + 2 * connection.round_trip, REPLY_TIMEOUT))

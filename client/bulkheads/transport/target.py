@@ -9,8 +9,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import redis
 
-from bulkheads.transport.connection import Settings, build_connection
-from bulkheads.transport.topology import ClusterTopology, Node, SentinelTopology, Topology
+from bulkheads.transport.cluster import ClusterTopology
+from bulkheads.transport.sentinel import SentinelTopology
+from bulkheads.transport.sockets import Settings, check_settings
+from bulkheads.transport.topology import Node, Topology
 
 URL_VARIABLE = "BULKHEADS_REDIS_URL"
 
@@ -32,11 +34,15 @@ def url_from_environment() -> str:
 
 
 def topology_of(target: object) -> Topology:
-    """Raises ValueError for a malformed URL, and TypeError for what is neither URL nor client."""
+    """Return a new topology for a URL, a redis-py client or another topology.
+
+    Raises ValueError for a malformed URL, and TypeError for anything else.
+    """
     if isinstance(target, Topology):
         return target.fresh()
     if isinstance(target, str):
-        return _from_url(target.strip())
+        # A password that a Secret put into the URL often brings the newline that ended its file.
+        return _from_url(re.sub(r"[\r\n]", "", target).strip())
     if hasattr(target, "nodes_manager"):
         return _from_cluster_client(target)
     if hasattr(target, "connection_pool"):
@@ -55,10 +61,10 @@ def _settings(options: Settings, connection_class: type | None = None) -> dict[s
     }
     if "path" not in kept:
         kept = {"host": "localhost", "port": 6379, **kept, "ssl": tls}
-    try:
-        build_connection(kept)
-    except (TypeError, redis.RedisError) as error:
-        raise ValueError(f"the Redis settings are not valid: {error}") from None
+    if isinstance(requirement := kept.get("ssl_cert_reqs"), str):
+        # Celery spells these as the ssl module does, and its URL is often shared.
+        kept["ssl_cert_reqs"] = requirement.lower().removeprefix("cert_")
+    check_settings(kept)
     return kept
 
 
@@ -84,6 +90,7 @@ def _malformed(problem: str) -> ValueError:
 
 def _from_url(url: str) -> Topology:
     scheme, separator, rest = url.partition("://")
+    scheme = re.sub("^valkey", "redis", scheme)
     if not separator or scheme not in _SCHEMES:
         raise _malformed("it must start with one of " + ", ".join(f"{each}://" for each in _SCHEMES))
     login, _, location = rest.rpartition("@")
