@@ -81,7 +81,7 @@ WRONG = {
     "cannot be read": manifest("a", "!!bool 3"),
     "nested too deeply": "[" * 900 + "]" * 900,
     "character U.001B": CLEAN + "\x1b[0m",
-    "more than 1,000,000 values": BOMB,
+    "more than 500,000 values": BOMB,
     "line 200: it is nested too deeply": "- &a0 []\n"
     + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(1200)),
     "contains itself": "&a {kind: List, items: [*a, *a]}",
@@ -114,13 +114,13 @@ def aliased_lists(levels, item):
 ALIASED_TEXT = f"- &a {'x' * 2**20}\n" + "- *a\n" * 2000
 # Each is a function that gives the files, and then the cause.
 EXCESSIVE = {
-    "aliased Lists in many documents": (lambda: [aliased_lists(17, 0) * 20], "more than 4,000,000 values"),
-    "a flat list": (lambda: ["[" + "0," * 15_000_000 + "]"], "a document has more than 1,000,000 values"),
+    "aliased Lists in many documents": (lambda: [aliased_lists(16, 0) * 40], "more than 4,000,000 values"),
+    "a flat list": (lambda: ["[" + "0," * 15_000_000 + "]"], "a document has more than 500,000 values"),
     "a long text with many aliases": (lambda: [ALIASED_TEXT], "larger than 32 MiB"),
     "many large files": (lambda: ["#" * 2**23] * 5, "larger than 32 MiB"),
     "a mistake after many lines": (lambda: ["\n" * 30_000_000 + "\ta: ["], "is indented with a tab"),
     "deep nesting": (lambda: ["- " * 10**6], "nested too deeply"),
-    "very many mistakes": (lambda: [aliased_lists(17, 0)], "stopped after 100 problems"),
+    "very many mistakes": (lambda: [aliased_lists(16, 0)], "stopped after 100 problems"),
 }
 CAPPED_COMMAND = """
 import resource, runpy
@@ -144,10 +144,10 @@ def test_excessive_input_is_refused_quickly_and_within_1_gib(tmp_path, shared_re
 
 
 def test_the_limit_on_values_spans_files(tmp_path):
-    half_a_million = "".join(BOMB.splitlines(keepends=True)[:17])
-    for number in range(9):
-        (tmp_path / f"{number}.yaml").write_text(f"apiVersion: v1\nkind: ConfigMap\n{half_a_million}")
-    with pytest.raises(ManifestError, match=r"^\S+7.yaml, line \d+: .*more than 4,000,000 values[^\n]*$"):
+    quarter_million = "".join(BOMB.splitlines(keepends=True)[:16])
+    for number in range(10, 30):
+        (tmp_path / f"{number}.yaml").write_text(f"apiVersion: v1\nkind: ConfigMap\n{quarter_million}")
+    with pytest.raises(ManifestError, match=r"^\S+25.yaml, line \d+: .*more than 4,000,000 values[^\n]*$"):
         read_manifests([tmp_path], "shop")
 
 

@@ -17,8 +17,8 @@ MAX_BYTES = 32 * 2**20
 """In all files together."""
 MAX_VALUES = 4_000_000
 """Keys, scalars, lists and mappings, in all files together. This bounds the time."""
-MAX_DOCUMENT_VALUES = 1_000_000
-"""Documents are loaded one at a time, so this bounds the memory."""
+MAX_DOCUMENT_VALUES = 500_000
+"""Documents are loaded one at a time, so this bounds the memory: a value takes up to 1 kB meanwhile."""
 MAX_DEPTH = 200
 
 
