@@ -10,10 +10,10 @@ from bulkheads_operator.loops.supervisor import LONGEST_WAIT, Supervisor
 from bulkheads_operator.telemetry import log, report_error
 
 MAX_DELETED_UIDS = 50_000
-"""They take 10 MB, and span the longest lease, an hour, in a cluster that deletes 13 pods a second."""
+"""They take 12 MB, and span the longest lease, an hour, in a cluster that deletes 13 pods a second."""
 
 _RETRY_AFTER_ERROR = 1.0
-_RETRY_WHEN_FORBIDDEN = 5.0
+_RETRY_WHEN_FORBIDDEN = 2.0
 
 
 class ForbiddenWatches:
