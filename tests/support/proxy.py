@@ -44,6 +44,7 @@ class _Link:
     client: _Side
     server: _Side
     holding: bool = False
+    forgotten: bool = False
     lost_bytes: bool = False
     awaits_reply: bool = False
 
@@ -115,6 +116,12 @@ class FaultProxy:
     def black_hole(self):
         """Accept connections and swallow all that is sent either way. Neither end sees the other close."""
         self._set(black_hole=True)
+
+    def forget(self):
+        """Pass nothing more on the open connections, not even a close, as a middlebox does. New ones work."""
+        with self._changing():
+            for link in self._links:
+                link.forgotten = link.lost_bytes = True
 
     def delay(self, requests=0, replies=0):
         """Delay each direction by so many seconds, keeping order and throughput."""
@@ -246,7 +253,7 @@ class FaultProxy:
 
     def _flush(self, link, side):
         """Send what is due, and return when to come back, if ever."""
-        if self._faults.black_hole or (side is link.server and link.holding):
+        if self._faults.black_hole or link.forgotten or (side is link.server and link.holding):
             return None
         while side.outbox:
             due, data = side.outbox[0]
