@@ -89,7 +89,7 @@ def test_a_release_at_any_step_of_a_call_to_a_full_bulkhead_never_runs_the_body(
 
 def test_a_release_at_any_step_of_a_call_that_fits_leaks_nothing(kind, enter):
     bulkhead = kind.create(2, 5)
-    bystander = bulkhead.acquire()
+    bystander = kind.run()
     for step in itertools.count():
         permit = bulkhead.permit()
         errors = interleave(step, partial(enter, permit, []), permit.release)
@@ -99,8 +99,7 @@ def test_a_release_at_any_step_of_a_call_that_fits_leaks_nothing(kind, enter):
         assert not isinstance(errors[0], BulkheadTimeoutError)
         assert errors[1] is None
     assert step > 20
-    assert bystander.counted
-    bystander.release()
+    assert bystander.permit.counted
 
 
 def test_a_grant_at_any_step_of_the_release_of_a_waiting_permit_leaks_nothing(kind, enter):
