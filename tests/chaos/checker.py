@@ -13,15 +13,19 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
+from tests.chaos import progress
+
 ANSWER_WITHIN = 2 + 2
 """The seconds that the product may take beyond a timeout or over a release, and some for a loaded machine."""
 LONGEST_WAIT = 60
 """For a call with no timeout, which the workload never lets starve."""
 REPORT_WITHIN = 3
 """The length of a recovery, and so the time in which a process that can reach Redis must have reported."""
+RECONNECT_WITHIN = 3
+"""The seconds that a process may take to notice that Redis and its network are healthy again."""
 
-UNREPORTED = "a holder could not report during a recovery"
-OLD_PRIMARY = "an old primary was still writable"
+JUDGED = "seconds of progress judged"
+JUDGED_UNDER_FAULT = "seconds of progress judged while a worker had a fault"
 
 
 class Violation(NamedTuple):
@@ -30,9 +34,8 @@ class Violation(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """An admission past a limit that the guarantees allow for."""
+    """An admission past a limit that the guarantees allow for: a holder could not report in a recovery."""
 
-    cause: str
     fault_at: float
     at: float
     in_use: int
@@ -49,18 +52,22 @@ class Findings:
 class _Excuse(NamedTuple):
     """Redis may not know of a worker's holders between `start` and `end`."""
 
-    cause: str
     pid: int
     start: float
     called_by: float
+    started_by: float
     end: float
 
 
-def check(calls, history, now):
-    """`now` is when the witness was read."""
-    findings, ran = Findings(), defaultdict(list)
+def check(calls, history, now, steady_pools=()):
+    """`now` is when the witness was read. `steady_pools` are the numbers of those that must stay full."""
+    findings, ran, steady = Findings(), defaultdict(list), defaultdict(list)
     for call in calls:
-        _check_progress(call, history, now, findings)
+        _check_answered(call, history, now, findings)
+        if call.unavailable:
+            _check_unavailable(call, history, findings)
+        if call.pool in steady_pools:
+            steady[call.pool].append(call)
         if call.started:
             ran[call.pool].append(call)
             findings.tallies["permits"] += 1
@@ -70,6 +77,11 @@ def check(calls, history, now):
     excuses = list(_excuses(history))
     for pool, holders in ran.items():
         _check_admissions(pool, holders, history, excuses, findings)
+    for pool, its_calls in steady.items():
+        verdict = progress.judge(pool, its_calls, history, now)
+        findings.violations += [Violation("idle slots", str(each)) for each in verdict.shortfalls]
+        findings.tallies[JUDGED] += verdict.seconds
+        findings.tallies[JUDGED_UNDER_FAULT] += verdict.seconds_under_fault
     return findings
 
 
@@ -89,18 +101,34 @@ def check_log(name, text):
             yield Violation("error", f"{name}: {line}")
 
 
-def _check_progress(call, history, now, findings):
+def _check_answered(call, history, now, findings):
     last_seen = call.returned or history.deaths.get(call.pid, now)
     waits = [("for its answer", call.called, call.started or last_seen, min(call.timeout, LONGEST_WAIT))]
     if call.ended:
         waits.append(("over its release", call.ended, last_seen, 0))
     for what, start, end, allowed in waits:
-        if (excess := end - start - allowed - ANSWER_WITHIN) > 0:
-            frozen = sum(spell.overlap(start, end) for spell in history.freezes if spell.pid == call.pid)
-            if excess > frozen:
-                findings.violations.append(Violation("stuck", f"{end - start:.1f} s {what}: {call}"))
+        excess = end - start - allowed - ANSWER_WITHIN
+        if excess > 0 and excess > _seconds_stalled(call, start, end, history):
+            findings.violations.append(Violation("stuck", f"{end - start:.1f} s {what}: {call}"))
     if not call.returned and call.pid not in history.deaths:
         findings.violations.append(Violation("stuck", f"it never returned: {call}"))
+
+
+def _check_unavailable(call, history, findings):
+    findings.tallies["calls that found the bulkhead unavailable"] += 1
+    own = [spell for spell in (*history.network_faults, *history.strays) if spell.pid == call.pid]
+    faults = (*own, *history.recoveries, *history.total_outages)
+    healthy_since = max((fault.end for fault in faults if fault.start <= call.unavailable), default=-math.inf)
+    # A caller that was stalled may only now hear of an error from before.
+    stalled = _seconds_stalled(call, healthy_since, call.unavailable, history)
+    if call.unavailable - healthy_since - stalled > RECONNECT_WITHIN:
+        detail = f"its Redis and network had been healthy since {healthy_since:.3f}: {call}"
+        findings.violations.append(Violation("unavailable without a fault", detail))
+
+
+def _seconds_stalled(call, start, end, history):
+    stalls = (*history.freezes, *history.blocked_loops) if call.in_task else history.freezes
+    return sum(spell.overlap(start, end) for spell in stalls if spell.pid == call.pid)
 
 
 def _excuses(history):
@@ -108,15 +136,17 @@ def _excuses(history):
         # The end is seen a little late. A worker that missed under a second of it had time to report.
         window = recovery.end - REPORT_WITHIN - 0.5, recovery.end
         missed = defaultdict(list)
-        for spell in (*history.freezes, *history.outages):
+        for spell in (*history.freezes, *history.outages, *history.strays):
             if spell.overlap(*window):
                 missed[spell.pid].append(spell)
         for pid, spells in missed.items():
             if sum(spell.overlap(*window) for spell in spells) >= 1:
                 back = max(spell.end for spell in spells)
-                yield _Excuse(UNREPORTED, pid, recovery.start, recovery.end, back + REPORT_WITHIN)
-    for spell in history.strays:
-        yield _Excuse(OLD_PRIMARY, spell.pid, spell.start, spell.end, spell.end + REPORT_WITHIN)
+                # A frozen or cut-off worker may act late on an old grant. A stray hears of its grants at
+                # once, so a body that it starts after the recovery was admitted by the old primary.
+                only_strayed = all(spell in history.strays for spell in spells)
+                started_by = recovery.end if only_strayed else math.inf
+                yield _Excuse(pid, recovery.start, recovery.end, started_by, back + REPORT_WITHIN)
 
 
 def _check_admissions(pool, calls, history, excuses, findings):
@@ -165,16 +195,16 @@ class _Limit:
             for excuse in self._excuses
             if excuse.start < call.started and latest_call < excuse.end
             for holder in holders
-            if holder.pid == excuse.pid and holder.called < excuse.called_by
+            if holder.pid == excuse.pid
+            and holder.called < excuse.called_by
+            and holder.started < excuse.started_by
         }
         known = [holder for holder in holders if holder not in excused]
         if not known or sum(holder.weight for holder in known) <= self._cap_between(
             max(holder.called for holder in known), call.started
         ):
-            excuse = max(excused.values(), key=lambda excuse: (excuse.cause == OLD_PRIMARY, excuse.start))
-            self._findings.overlaps.append(
-                Overlap(excuse.cause, excuse.start, call.started, self._in_use, cap)
-            )
+            fault_at = max(excuse.start for excuse in excused.values())
+            self._findings.overlaps.append(Overlap(fault_at, call.started, self._in_use, cap))
             return
         by_worker = Counter()
         for holder in holders:

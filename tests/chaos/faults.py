@@ -3,6 +3,7 @@
 They come in lanes. A lane has one fault at a time, and the lanes overlap.
 """
 
+import signal
 import threading
 import time
 from contextlib import ExitStack, contextmanager
@@ -26,7 +27,7 @@ class Faults:
 
     def lanes(self):
         """For each lane: its faults, and the longest rest between two."""
-        processes = [self.kill, self.kill, self.freeze, self.freeze]
+        processes = [self.kill, self.terminate, self.freeze, self.freeze, self.block_loop]
         networks = [
             self.cut,
             self.refuse,
@@ -55,6 +56,10 @@ class Faults:
             "sizes": ([self.resize], 3),
         }
 
+    def openings(self):
+        """Faults of one worker that last long enough for the check of progress to judge them alone."""
+        return [self.terminate, self.kill, self.block_loop_for_long, self.freeze_for_long]
+
     # Processes.
 
     def kill(self, random):
@@ -62,16 +67,43 @@ class Faults:
             self._history.deaths[worker.process.pid] = time.monotonic()
             worker.process.restart()
 
-    def freeze(self, random):
+    def terminate(self, random):
+        """SIGTERM, which the worker does not handle, as when its pod is deleted."""
+        with self._worker(random) as worker:
+            process = worker.process
+            self._rig.wait_busy(process)
+            self._history.deaths[process.pid] = time.monotonic()
+            process.stop()
+            assert process.returncode == -signal.SIGTERM, f"{process.name} did not die of SIGTERM"
+            process.start()
+
+    def freeze(self, random, lengths=_LENGTHS):
         with self._worker(random) as worker, self._spell(self._history.freezes, worker):
             worker.process.freeze()
-            time.sleep(random.choice(_LENGTHS))
+            time.sleep(random.choice(lengths))
             worker.process.thaw()
+
+    def freeze_for_long(self, random):
+        self.freeze(random, [LEASE])
+
+    def block_loop(self, random, lengths=_LENGTHS):
+        """Its tasks stop, while its threads and the library's go on."""
+        with self._worker(random) as worker:
+            blocked = self._rig.file_of(worker.process, "blocked")
+            self._rig.file_of(worker.process, "block").touch()
+            worker.process.wait_for(blocked.exists, "block its loop")
+            with self._spell(self._history.blocked_loops, worker) as spell:
+                spell.start = float(blocked.read_text())
+                time.sleep(random.choice(lengths))
+                blocked.unlink()
+
+    def block_loop_for_long(self, random):
+        self.block_loop(random, [LEASE])
 
     # Networks.
 
     def cut(self, random):
-        with self._worker(random) as worker:
+        with self._worker_with_bad_network(random) as worker:
             for _ in range(random.randint(1, 8)):
                 for proxy in worker.proxies:
                     proxy.cut()
@@ -97,7 +129,7 @@ class Faults:
 
     def deliver_late(self, random):
         """The worker gives its requests up and reconnects, and only then do they arrive."""
-        with self._worker(random) as worker:
+        with self._worker_with_bad_network(random) as worker:
             with self._broken(worker, lambda proxy: proxy.hold_requests()):
                 time.sleep(random.uniform(0.1, 1))
                 for proxy in worker.proxies:
@@ -111,10 +143,14 @@ class Faults:
         with ExitStack() as locks, ExitStack() as outage:
             for worker in self._rig.workers:
                 locks.enter_context(worker.lock)
+            self._history.total_outages.append(total := Recovery(time.monotonic()))
             for worker in random.sample(self._rig.workers, len(self._rig.workers)):
                 outage.callback(time.sleep, random.uniform(0, 0.3))
                 outage.enter_context(self._broken(worker, _refuse))
             time.sleep(random.choice(_LENGTHS))
+        self._rig.wait_heard_since(time.monotonic())
+        self._rig.wait_recovered()
+        total.end = time.monotonic()
 
     # Redis.
 
@@ -167,7 +203,7 @@ class Faults:
             wait_until(lambda: redis.replica.info("replication")["role"] == "slave", 60, interval=0.1)
             redis.sentinels[0].call("SENTINEL", "DEBUG", "publish-period", _SENTINEL_QUICK_PUBLISH_MS)
             stray.to_sentinel.heal()
-        self._rig.wait_redis_settled()
+        self._settle()
 
     # The operator.
 
@@ -200,9 +236,14 @@ class Faults:
             worker.lock.release()
 
     @contextmanager
+    def _worker_with_bad_network(self, random):
+        with self._worker(random) as worker, self._spell(self._history.network_faults, worker):
+            yield worker
+
+    @contextmanager
     def _spell(self, spells, worker):
         spells.append(spell := Spell(worker.process.pid, time.monotonic()))
-        yield
+        yield spell
         spell.end = time.monotonic()
 
     @contextmanager
@@ -215,7 +256,10 @@ class Faults:
                 proxy.heal()
 
     def _break_network(self, random, damage, *, is_outage=True):
-        with self._worker(random) as worker, self._broken(worker, damage, is_outage=is_outage):
+        with (
+            self._worker_with_bad_network(random) as worker,
+            self._broken(worker, damage, is_outage=is_outage),
+        ):
             time.sleep(random.choice(_LENGTHS))
 
     @contextmanager
@@ -225,7 +269,14 @@ class Faults:
         self._rig.wait_recovered()
         recovery.end = time.monotonic()
         if settle:
-            self._rig.wait_redis_settled()
+            self._settle()
+
+    def _settle(self):
+        start, primary = time.monotonic(), self._rig.redis.primary
+        self._rig.wait_redis_settled()
+        if self._rig.redis.primary is not primary:
+            self._rig.wait_recovered()
+            self._history.recoveries.append(Recovery(start, time.monotonic()))
 
 
 def _refuse(proxy):

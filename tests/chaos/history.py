@@ -17,7 +17,7 @@ class Size:
 
 @dataclass
 class Spell:
-    """A time for which a worker was frozen or cut off."""
+    """A time for which one worker had a fault."""
 
     pid: int
     start: float
@@ -40,8 +40,13 @@ class History:
     sizes: list[Size] = field(default_factory=list)
     deaths: dict[int, float] = field(default_factory=dict)
     freezes: list[Spell] = field(default_factory=list)
+    blocked_loops: list[Spell] = field(default_factory=list)
+    network_faults: list[Spell] = field(default_factory=list)
+    """Workers whose network was impaired in any way."""
     outages: list[Spell] = field(default_factory=list)
-    """Workers that could not talk to Redis."""
+    """The parts of those in which the worker could not talk to Redis."""
     strays: list[Spell] = field(default_factory=list)
     """Workers that could not reach Sentinel, from a failover until the old primary refused writes."""
     recoveries: list[Recovery] = field(default_factory=list)
+    total_outages: list[Recovery] = field(default_factory=list)
+    """Redis kept its data, but no worker could reach it."""

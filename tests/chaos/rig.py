@@ -5,28 +5,31 @@ import ssl
 import sys
 import threading
 import time
-from contextlib import ExitStack
-from itertools import count
+from contextlib import ExitStack, suppress
+from itertools import count, islice
 from pathlib import Path
 
 import httpx
 
 import bulkheads
+from bulkheads import Bulkhead, BulkheadRejectedError, Client
 from bulkheads.pool.admin import PoolAdmin
 from bulkheads.pool.state import PoolState
 from bulkheads_operator.sandbox import ApiServer, Process, operator_process
+from tests.chaos import checker, witness
 from tests.chaos.history import History, Size
-from tests.chaos.workload import NAMESPACE, POOLS
+from tests.chaos.workload import KEYS, NAMESPACE, POOLS
 from tests.support.proxy import FaultProxy
 from tests.support.sentinel import SentinelSet
 from tests.support.waiting import wait_until
 
 WORKERS = 4
 _PATIENCE = 60
+_RELEASE_WITHIN = 2
 _RESOURCES = f"/apis/bulkheads.dev/v1/namespaces/{NAMESPACE}/bulkheads"
 
 
-class _SentinelProxy(FaultProxy):
+class SentinelProxy(FaultProxy):
     """Makes Sentinel name a worker's own proxies in place of the servers. All ports have five digits."""
 
     def __init__(self, sentinel, detours):
@@ -48,7 +51,7 @@ class Worker:
         nodes = (rig.redis.primary, rig.redis.replica)
         detours = {node.port: stack.enter_context(FaultProxy(node)) for node in nodes}
         self.to_sentinel = stack.enter_context(
-            _SentinelProxy(rig.redis.sentinels[0], {port: proxy.port for port, proxy in detours.items()})
+            SentinelProxy(rig.redis.sentinels[0], {port: proxy.port for port, proxy in detours.items()})
         )
         self.proxies = [*detours.values(), self.to_sentinel]
         env = {
@@ -60,22 +63,23 @@ class Worker:
         self.process = stack.enter_context(Process(name, command, rig.directory, env=env))
 
 
-class Rig:
-    """Use it in a `with` block. Workers make calls while `go_file` exists."""
+class BaseRig:
+    """An API server with a resource for each pool of `workload`. Use it in a `with` block.
 
-    def __init__(self, directory, seed):
-        self.directory, self.seed = directory, seed
-        self.go_file = directory / "go"
+    A subclass starts Redis and an operator in `_start`, and sets `url`.
+    """
+
+    def __init__(self, directory, workload):
+        self.directory, self.workload = directory, workload
         self.history = History()
-        self.specs = [pool.choose_spec(lambda choices: choices[0]) for pool in POOLS]
-        self._resizing = [threading.Lock() for _ in POOLS]
+        self.specs = [pool.choose_spec(lambda choices: choices[0]) for pool in workload]
+        self.steady_pools = [number for number, pool in enumerate(workload) if pool.steady]
+        self._resizing = [threading.Lock() for _ in workload]
         self._nudges = count(1)
 
     def __enter__(self):
         with ExitStack() as stack:
-            self.redis = stack.enter_context(SentinelSet(self.directory / "redis"))
-            self.url = self.url_through(self.redis.sentinels[0])
-            api = stack.enter_context(ApiServer(self.directory / "api-server"))
+            self.api_server = api = stack.enter_context(ApiServer(self.directory / "api-server"))
             self._api = stack.enter_context(
                 httpx.Client(
                     base_url=api.url,
@@ -85,8 +89,7 @@ class Rig:
                     trust_env=False,
                 )
             )
-            self.operator = stack.enter_context(operator_process(self.directory, api.kubeconfig, self.url))
-            self.workers = [Worker(f"worker-{number}", self, stack) for number in range(WORKERS)]
+            self._start(stack)
             for number, spec in enumerate(self.specs):
                 self.resize(number, spec)
             self.wait_recovered()
@@ -96,12 +99,9 @@ class Rig:
     def __exit__(self, *_):
         self._stack.close()
 
-    def url_through(self, sentinel):
-        return f"redis+sentinel://{sentinel.host}:{sentinel.port}/{self.redis.service}"
-
     def resize(self, number, spec):
         """Apply a spec, and wait until the resource's status says that it is enforced."""
-        name = POOLS[number].name
+        name = self.workload[number].name
         resource = {"apiVersion": "bulkheads.dev/v1", "kind": "Bulkhead", "metadata": {"name": name}}
         with self._resizing[number]:
             key_cap = spec.get("perKey", {}).get("maxParallelization", math.inf)
@@ -127,13 +127,75 @@ class Rig:
     def pools(self):
         """Their states on the primary: None for a lost one, and an error if it does not answer."""
         with PoolAdmin(self.url) as admin:
-            return list(admin.inspect_all(f"{NAMESPACE}/{pool.name}" for pool in POOLS).values())
+            return list(admin.inspect_all(f"{NAMESPACE}/{pool.name}" for pool in self.workload).values())
 
     def wait_recovered(self):
         def all_admit():
             return all(isinstance(pool, PoolState) and not pool.status.recovering for pool in self.pools())
 
         wait_until(all_admit, _PATIENCE, "the pools to recover", interval=0.1)
+
+    def audit(self):
+        """With every caller gone, yield a violation for each pool or key that has not exactly its slots."""
+        deadline = time.monotonic() + _RELEASE_WITHIN
+        while True:
+            statuses = [pool.status for pool in self.pools()]
+            if time.monotonic() > deadline or not any(each.in_use or each.queued for each in statuses):
+                break
+            time.sleep(0.05)
+        with Client(self.url, namespace=NAMESPACE) as client:
+            for pool, spec, status in zip(self.workload, self.specs, statuses, strict=True):
+                bulkhead, cap = Bulkhead(pool.name, client=client), spec["maxParallelization"]
+                takeable = _take_all(bulkhead, cap, None)
+                yield from checker.check_idle(pool.name, status.in_use, status.queued, takeable, cap)
+                for key in KEYS[1:] if pool.key_sizes else ():
+                    key_cap = min(cap, spec["perKey"]["maxParallelization"])
+                    takeable = _take_all(bulkhead, key_cap, key)
+                    yield from checker.check_idle(f"key {key} of {pool.name}", 0, 0, takeable, key_cap)
+
+    def _start(self, stack):
+        raise NotImplementedError
+
+
+class Rig(BaseRig):
+    """Workers make calls while `go_file` exists."""
+
+    def __init__(self, directory, seed):
+        super().__init__(directory, POOLS)
+        self.seed = seed
+        self.go_file = directory / "go"
+
+    def url_through(self, sentinel):
+        return f"redis+sentinel://{sentinel.host}:{sentinel.port}/{self.redis.service}"
+
+    def file_of(self, process, suffix):
+        """One of a worker's files in the present round."""
+        return Path(self.go_file.read_text()) / f"{process.pid}.{suffix}"
+
+    def wait_busy(self, process):
+        """Wait until a worker has had, in this round, two answers for each caller of the steady pools."""
+        path = self.file_of(process, "witness")
+        callers = sum(pool.threads + pool.tasks for pool in self.workload if pool.steady)
+
+        def is_busy():
+            calls = witness.read(path) if path.exists() else ()
+            answers = (call for call in calls if call.returned and call.pool in self.steady_pools)
+            return next(islice(answers, 2 * callers, None), None) is not None
+
+        wait_until(is_busy, _PATIENCE, f"{process.name} to make calls", interval=0.2)
+
+    def wait_heard_since(self, instant):
+        """Wait until each steady pool has heard from a worker. That may start a recovery."""
+
+        def has_heard(pool):
+            elapsed = time.monotonic() - instant
+            return isinstance(pool, PoolState) and any(each.silence < elapsed for each in pool.processes)
+
+        def steady_pools_have_heard():
+            pools = self.pools()
+            return all(has_heard(pools[number]) for number in self.steady_pools)
+
+        wait_until(steady_pools_have_heard, _PATIENCE, "a worker to reach Redis", interval=0.1)
 
     def wait_redis_settled(self):
         """Sentinel may have chosen another primary by itself, as when a restart was slow."""
@@ -144,3 +206,20 @@ class Rig:
             return self.redis._settled()
 
         wait_until(is_settled, _PATIENCE, "Redis and Sentinel to settle", interval=0.1)
+
+    def _start(self, stack):
+        self.redis = stack.enter_context(SentinelSet(self.directory / "redis"))
+        self.url = self.url_through(self.redis.sentinels[0])
+        self.operator = stack.enter_context(
+            operator_process(self.directory, self.api_server.kubeconfig, self.url)
+        )
+        self.workers = [Worker(f"worker-{number}", self, stack) for number in range(WORKERS)]
+
+
+def _take_all(bulkhead, cap, key):
+    taken = 0
+    with ExitStack() as permits, suppress(BulkheadRejectedError):
+        while taken <= cap:
+            permits.enter_context(bulkhead.acquire(key=key, timeout=0))
+            taken += 1
+    return taken

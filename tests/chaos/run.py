@@ -1,5 +1,7 @@
 """A run: rounds of calls under faults, each followed by a calm, an audit of the idle pools, and the checker.
 
+A round opens with one fault alone, so that the check of progress always has a fault to judge.
+
 The seed fixes each lane's faults and each caller's calls, but not how they interleave.
 """
 
@@ -9,20 +11,17 @@ import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
 from itertools import chain, count
 from random import Random
 
-from bulkheads import Bulkhead, BulkheadRejectedError, Client
 from tests.chaos import checker, witness
 from tests.chaos.checker import Findings, Violation
 from tests.chaos.faults import Faults
-from tests.chaos.workload import KEYS, LEASE, NAMESPACE, POOLS
+from tests.chaos.workload import LEASE
 
 # Long enough for the permits of killed workers to come back, so the audit need not wait for a lease. If it
 # did, the leases of the idle workers would end too, and take any leak with them.
 _CALM = LEASE + 1
-_RELEASE_WITHIN = 2
 _STOP_WITHIN = 30
 
 
@@ -33,9 +32,11 @@ class Run:
         self._rig = rig
         self._began = time.monotonic()
         self._rounds = count(1)
+        all_faults = Faults(rig)
+        self._openings = _deal(all_faults.openings(), Random(f"{rig.seed} openings"))
         self._lanes = [
             (_deal(faults, Random(f"{rig.seed} {name} order")), longest_rest, f"{rig.seed} {name}")
-            for name, (faults, longest_rest) in Faults(rig).lanes().items()
+            for name, (faults, longest_rest) in all_faults.lanes().items()
         ]
 
     @property
@@ -48,19 +49,21 @@ class Run:
         return self.faults.total() - self.faults["resize"]
 
     def play_round(self, seconds):
-        """Faults begin for so many seconds. Its files stay only if the round has violations."""
+        """After the opening, faults begin for so many seconds. Its files stay only if it has violations."""
         rig = self._rig
         directory = rig.directory / f"round-{next(self._rounds)}"
         directory.mkdir()
         (directory / "go").write_text(str(directory))
         (directory / "go").rename(rig.go_file)
+        self._open_round(directory.name)
         self._inflict_faults(seconds, directory.name)
         time.sleep(_CALM)
         rig.go_file.unlink()
-        violations = list(self._stop_callers(directory)) or list(self._audit())
+        violations = list(self._stop_callers(directory)) or list(rig.audit())
 
         files = list(directory.glob("*.witness"))
-        found = checker.check(chain.from_iterable(map(witness.read, files)), rig.history, time.monotonic())
+        calls = chain.from_iterable(map(witness.read, files))
+        found = checker.check(calls, rig.history, time.monotonic(), rig.steady_pools)
         for process in (worker.process for worker in rig.workers):
             violations += checker.check_log(process.name, process.log())
         self.findings.violations += found.violations + violations
@@ -81,9 +84,10 @@ class Run:
     def report(self):
         lines = [self.progress()]
         for tallies in (self.findings.tallies, self.faults):
-            lines += [f"{number:>12,}  {name.replace('_', ' ')}" for name, number in sorted(tallies.items())]
-        for cause in (checker.UNREPORTED, checker.OLD_PRIMARY):
-            lines.append(_describe(cause, [each for each in self.findings.overlaps if each.cause == cause]))
+            lines += [
+                f"{number:>12,.0f}  {name.replace('_', ' ')}" for name, number in sorted(tallies.items())
+            ]
+        lines.append(_describe(self.findings.overlaps))
         by_kind = defaultdict(list)
         for kind, detail in self.findings.violations:
             by_kind[kind].append(detail)
@@ -91,20 +95,28 @@ class Run:
             lines += [f"VIOLATION, {len(details)} times: {kind}", *(f"  {each}" for each in details[:5])]
         return "\n".join(lines)
 
+    def _open_round(self, round_name):
+        for worker in self._rig.workers:
+            self._rig.wait_busy(worker.process)
+        end = time.monotonic() + LEASE
+        self._inflict(next(self._openings), Random(f"{self._rig.seed} opening {round_name}"))
+        time.sleep(max(end - time.monotonic(), 0))
+
+    def _inflict(self, fault, random):
+        start = time.monotonic()
+        fault(random)
+        self.faults[fault.__name__] += 1
+        with (self._rig.directory / "faults.log").open("a") as log:
+            log.write(f"{start:.3f} {time.monotonic():.3f} {fault.__name__}\n")
+
     def _inflict_faults(self, seconds, round_name):
         stop = threading.Event()
-        with (
-            (self._rig.directory / "faults.log").open("a", buffering=1) as log,
-            ThreadPoolExecutor(len(self._lanes)) as threads,
-        ):
+        with ThreadPoolExecutor(len(self._lanes)) as threads:
 
             def run_lane(faults, longest_rest, seed):
                 random = Random(f"{seed} {round_name}")
                 while not stop.wait(random.uniform(0, min(longest_rest, seconds / 3))):
-                    fault, start = next(faults), time.monotonic()
-                    fault(Random(random.random()))
-                    self.faults[fault.__name__] += 1
-                    log.write(f"{start:.3f} {time.monotonic():.3f} {fault.__name__}\n")
+                    self._inflict(next(faults), Random(random.random()))
 
             lanes = [threads.submit(run_lane, *lane) for lane in self._lanes]
             try:
@@ -126,23 +138,6 @@ class Run:
                     break
                 time.sleep(0.02)
 
-    def _audit(self):
-        deadline = time.monotonic() + _RELEASE_WITHIN
-        while True:
-            statuses = [pool.status for pool in self._rig.pools()]
-            if time.monotonic() > deadline or not any(each.in_use or each.queued for each in statuses):
-                break
-            time.sleep(0.05)
-        with Client(self._rig.url, namespace=NAMESPACE) as client:
-            for pool, spec, status in zip(POOLS, self._rig.specs, statuses, strict=True):
-                bulkhead, cap = Bulkhead(pool.name, client=client), spec["maxParallelization"]
-                takeable = _take_all(bulkhead, cap, None)
-                yield from checker.check_idle(pool.name, status.in_use, status.queued, takeable, cap)
-                for key in KEYS[1:] if pool.key_sizes else ():
-                    key_cap = min(cap, spec["perKey"]["maxParallelization"])
-                    takeable = _take_all(bulkhead, key_cap, key)
-                    yield from checker.check_idle(f"key {key} of {pool.name}", 0, 0, takeable, key_cap)
-
 
 def _deal(faults, random):
     """Like cards, so that every fault comes before any comes again."""
@@ -150,17 +145,8 @@ def _deal(faults, random):
         yield from random.sample(faults, len(faults))
 
 
-def _take_all(bulkhead, cap, key):
-    taken = 0
-    with ExitStack() as permits, suppress(BulkheadRejectedError):
-        while taken <= cap:
-            permits.enter_context(bulkhead.acquire(key=key, timeout=0))
-            taken += 1
-    return taken
-
-
-def _describe(cause, overlaps):
-    text = f"{len(overlaps):>12,}  admissions past a limit, allowed because {cause}"
+def _describe(overlaps):
+    text = f"{len(overlaps):>12,}  admissions past a limit, allowed because a holder could not report"
     if not overlaps:
         return text
     by_fault = defaultdict(list)

@@ -75,11 +75,11 @@ def test_a_holder_counts_until_it_may_read_lost_or_dies(started, expected):
     assert kinds(judge(body(1, 0), body(started, 9, pid=2), deaths={1: 5})) == expected
 
 
-@pytest.mark.parametrize("cause", ["freezes", "outages"])
+@pytest.mark.parametrize("cause", ["freezes", "outages", "strays"])
 def test_a_holder_that_could_not_report_is_tallied_apart(cause):
     history = {"recoveries": [Recovery(5, 9)], cause: [Spell(1, 4, 10)]}
     findings = judge(body(1, 20), body(9, 12, pid=2), **history)
-    assert (kinds(findings), [each.cause for each in findings.overlaps]) == ([], [checker.UNREPORTED])
+    assert (kinds(findings), findings.overlaps) == ([], [checker.Overlap(5, 9, 2, 1)])
 
 
 @pytest.mark.parametrize(
@@ -100,12 +100,59 @@ def test_a_recovery_excuses_nothing_else(calls, freeze):
     assert kinds(judge(*calls, recoveries=[Recovery(5, 9)], freezes=[freeze])) == ["over the cap"]
 
 
-def test_an_old_primary_excuses_only_its_stray_and_only_while_it_is_writable():
-    strays = [Spell(1, 5, 15)]
-    findings = judge(body(9, 12), body(10, 12, pid=2), strays=strays)
-    assert (kinds(findings), findings.overlaps) == ([], [checker.Overlap(checker.OLD_PRIMARY, 5, 10, 2, 1)])
-    assert kinds(judge(body(9, 12, pid=3), body(10, 12, pid=2), strays=strays)) == ["over the cap"]
-    assert kinds(judge(body(16, 18), body(17, 18, pid=2), strays=strays)) == ["over the cap"]
+@pytest.mark.parametrize("called", [8, 9.5], ids=["it waited from before", "it called afterwards"])
+def test_an_admission_by_an_old_primary_after_the_recovery_is_a_violation(called):
+    history = {"recoveries": [Recovery(5, 9)], "strays": [Spell(1, 4, 15)]}
+    findings = judge(body(9.2, 12, pid=2), body(10, 12, called=called), **history)
+    assert (kinds(findings), findings.overlaps) == (["over the cap"], [])
+
+
+def test_a_blocked_loop_is_no_excuse_for_not_reporting():
+    history = {"recoveries": [Recovery(5, 9)], "blocked_loops": [Spell(1, 4, 10)]}
+    assert kinds(judge(body(1, 20), body(9, 12, pid=2), **history)) == ["over the cap"]
+
+
+def unavailable_at(time):
+    return Call(1, 0, 0, 1, math.inf, called=time - 1, returned=time, unavailable=time)
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        pytest.param({"network_faults": [Spell(1, 15, 25)]}, id="its network is bad"),
+        pytest.param({"network_faults": [Spell(1, 10, 18)]}, id="its network was bad just now"),
+        pytest.param({"strays": [Spell(1, 10, 18)]}, id="it could not reach Sentinel"),
+        pytest.param({"recoveries": [Recovery(10, 18)]}, id="Redis failed"),
+        pytest.param({"total_outages": [Recovery(10, 18)]}, id="nobody could reach Redis"),
+        pytest.param(
+            {"network_faults": [Spell(1, 5, 12)], "freezes": [Spell(1, 12, 19)]},
+            id="it has been frozen since",
+        ),
+    ],
+)
+def test_a_fault_explains_an_unavailable_bulkhead(history):
+    assert kinds(judge(unavailable_at(20), **history)) == []
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        pytest.param({}, id="no fault"),
+        pytest.param({"network_faults": [Spell(2, 15, 25)]}, id="another worker's network"),
+        pytest.param({"network_faults": [Spell(1, 10, 16)]}, id="its network has long been mended"),
+        pytest.param({"recoveries": [Recovery(10, 16)]}, id="Redis has long been back"),
+        pytest.param({"recoveries": [Recovery(21, 25)]}, id="Redis failed later"),
+        pytest.param({"freezes": [Spell(1, 12, 19.9)]}, id="it was only frozen"),
+    ],
+)
+def test_a_healthy_redis_must_not_be_called_unavailable(history):
+    assert kinds(judge(unavailable_at(20), **history)) == ["unavailable without a fault"]
+
+
+@pytest.mark.parametrize(("in_task", "expected"), [(True, []), (False, ["stuck"])])
+def test_a_blocked_loop_may_hold_up_its_tasks_but_not_threads(in_task, expected):
+    late = Call(1, 0, 0, 1, timeout=1, called=1, returned=9, in_task=in_task)
+    assert kinds(judge(late, blocked_loops=[Spell(1, 1.5, 8)])) == expected
 
 
 @pytest.mark.parametrize(

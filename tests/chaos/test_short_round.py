@@ -1,5 +1,6 @@
 import pytest
 
+from tests.chaos import checker
 from tests.chaos.rig import Rig
 from tests.chaos.run import Run
 
@@ -10,8 +11,9 @@ def test_the_guarantees_hold_under_random_faults(tmp_path):
         run = Run(rig)
         run.play_round(seconds=20)
     assert not run.findings.violations, run.report()
-    # A round that never fills a limit, or never makes Redis forget, would prove little.
+    # A round would prove little if it filled no limit, judged no progress or never made Redis forget.
     assert run.findings.tallies["admissions that filled a cap"], run.report()
     assert run.findings.tallies["admissions that filled a key cap"], run.report()
+    assert run.findings.tallies[checker.JUDGED_UNDER_FAULT], run.report()
     assert rig.history.recoveries, run.report()
     assert run.faults["resize"], run.report()

@@ -25,11 +25,19 @@ class Call(NamedTuple):
     """When its body ended, before the release."""
     returned: float = 0.0
     """When its caller got control back, with or without having run."""
+    due: float = 0.0
+    """When its body would have ended on an idle machine."""
+    unavailable: float = 0.0
+    """When its caller got BulkheadUnavailableError."""
+    in_task: bool = False
+    nested: bool = False
 
 
 _ROW = struct.Struct(f"{len(Call._fields)}d")
 _MOST_ROWS = 10_000_000  # The file is sparse.
-CALLED, STARTED, SURE_UNTIL, ENDED, RETURNED = range(Call._fields.index("called"), len(Call._fields))
+CALLED, STARTED, SURE_UNTIL, ENDED, RETURNED, DUE, UNAVAILABLE, IN_TASK, NESTED = range(
+    Call._fields.index("called"), len(Call._fields)
+)
 
 
 class Witness:

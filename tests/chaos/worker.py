@@ -2,6 +2,9 @@
 
 It calls while GO_FILE exists, whose text is the directory for its witness. Then it says there that it is
 idle, and stays alive, because exiting would release whatever it has leaked.
+
+When it finds PID.block in that directory, it writes the time into the file, renames it to PID.blocked, and
+blocks its event loop until the file is gone.
 """
 
 import asyncio
@@ -16,51 +19,77 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
 
-from bulkheads import Bulkhead, BulkheadError, BulkheadRejectedError
-from tests.chaos.witness import CALLED, ENDED, RETURNED, STARTED, SURE_UNTIL, Witness
+from bulkheads import Bulkhead, BulkheadError, BulkheadRejectedError, BulkheadUnavailableError
+from tests.chaos.witness import (
+    CALLED,
+    DUE,
+    ENDED,
+    IN_TASK,
+    NESTED,
+    RETURNED,
+    STARTED,
+    SURE_UNTIL,
+    UNAVAILABLE,
+    Witness,
+)
 from tests.chaos.workload import POOLS, QUEUE_TIMEOUT
 
 log = logging.getLogger("chaos")
 
 _LOOK_INTERVAL = 0.05
-_CANCELLED_SHARE = 0.05
+_STEADY_START_WITHIN = 1
 
 
 class Caller:
-    def __init__(self, pool_number, seed, witness, stop):
-        self._pool_number, self._pool = pool_number, POOLS[pool_number]
-        self._bulkhead = Bulkhead(self._pool.name)
+    """Makes one call after another. With `inner`, another caller, it makes one of those inside each body."""
+
+    def __init__(self, pool_number, pool, seed, witness, stop, *, inner=None):
+        self._pool_number, self._pool = pool_number, pool
+        self._bulkhead = Bulkhead(pool.name)
         self._random, self._witness, self._stop = Random(seed), witness, stop
+        self._inner = inner
         self._pid = os.getpid()
-        self._rest = 0
+        # Callers that start together stay together in the queue, and each worker would fill the pool in turn.
+        self._rest = self._random.uniform(0, _STEADY_START_WITHIN) if pool.steady else 0
 
     def run(self):
         while not self._stop.is_set():
-            with self._call() as (options, body), self._bulkhead.permit(**options) as permit:
-                with self._running(permit, body) as pauses:
-                    for pause in pauses:
-                        time.sleep(pause)
             if self._rest:
                 time.sleep(self._rest)
+            self.call()
 
     async def run_async(self):
         while not self._stop.is_set():
-            # A cancellation may land in the wait, the body or the release.
-            is_cancelled = self._random.random() < _CANCELLED_SHARE
-            patience = asyncio.timeout(self._random.expovariate(100) if is_cancelled else None)
-            with self._call(patience.expired) as (options, body):
-                async with patience, self._bulkhead.permit(**options) as permit:
-                    with self._running(permit, body) as pauses:
-                        for pause in pauses:
-                            await asyncio.sleep(pause)
             if self._rest:
                 await asyncio.sleep(self._rest)
+            await self.call_async()
+
+    def call(self, *, nested=False):
+        with self._recorded(in_task=False, nested=nested) as (options, body):
+            with self._bulkhead.permit(**options) as permit, self._running(permit, body) as pauses:
+                for pause in pauses:
+                    time.sleep(pause)
+                if self._inner:
+                    self._inner.call(nested=True)
+
+    async def call_async(self, *, nested=False):
+        # A cancellation may land in the wait, the body or the release.
+        is_cancelled = self._random.random() < self._pool.cancelled_share
+        patience = asyncio.timeout(self._random.expovariate(100) if is_cancelled else None)
+        with self._recorded(in_task=True, nested=nested, was_cancelled=patience.expired) as (options, body):
+            async with patience, self._bulkhead.permit(**options) as permit:
+                with self._running(permit, body) as pauses:
+                    for pause in pauses:
+                        await asyncio.sleep(pause)
+                    if self._inner:
+                        await self._inner.call_async(nested=True)
 
     @contextmanager
-    def _call(self, was_cancelled=lambda: False):
+    def _recorded(self, *, in_task, nested, was_cancelled=lambda: False):
         key, weight, priority, timeout, hold = self._pool.choose_call(self._random)
         longest_wait = QUEUE_TIMEOUT if timeout is None else timeout
         row = self._witness.record(self._pid, self._pool_number, key, weight, longest_wait)
+        row[IN_TASK], row[NESTED] = in_task, nested
         self._rest = 0
         row[CALLED] = time.monotonic()
         try:
@@ -69,6 +98,8 @@ class Caller:
                 (row, hold),
             )
         except BulkheadError as refusal:
+            if isinstance(refusal, BulkheadUnavailableError):
+                row[UNAVAILABLE] = time.monotonic()
             self._rest = self._random.uniform(0, 0.05 if isinstance(refusal, BulkheadRejectedError) else 0.4)
             if row[STARTED] or getattr(refusal, "misconfigured", False):
                 log.exception("a refusal that no fault explains")
@@ -82,8 +113,9 @@ class Caller:
     def _running(self, permit, body):
         row, hold = body
         row[STARTED] = time.monotonic()
+        row[DUE] = row[STARTED] + hold
         try:
-            yield self._pauses(permit, row, row[STARTED] + hold)
+            yield self._pauses(permit, row, row[DUE])
         finally:
             row[ENDED] = time.monotonic()
 
@@ -101,22 +133,40 @@ class Caller:
                 return
 
 
-async def call_while(go_file, seed, witness):
-    stop = threading.Event()
+def block_if_asked(directory):
+    request = directory / f"{os.getpid()}.block"
+    if request.exists():
+        request.write_text(str(time.monotonic()))
+        blocked = request.rename(request.with_suffix(".blocked"))
+        while blocked.exists():
+            time.sleep(_LOOK_INTERVAL)
+
+
+async def call_while(go_file, directory, seed, pools, threaded_share):
+    witness, stop = Witness(directory / f"{os.getpid()}.witness"), threading.Event()
     threads, tasks = [], []
     # A loop reads Redis's replies itself only in a process where no thread calls.
-    has_threads = Random(seed).random() < 0.6
-    for number, pool in enumerate(POOLS):
-        callers = [
-            Caller(number, f"{seed} {number} {each}", witness, stop)
-            for each in range(pool.threads + pool.tasks)
-        ]
-        in_threads = pool.threads if has_threads else 0
-        threads += [threading.Thread(target=caller.run) for caller in callers[:in_threads]]
-        tasks += [asyncio.create_task(caller.run_async()) for caller in callers[in_threads:]]
+    has_threads = Random(seed).random() < threaded_share
+
+    def start(caller, in_thread):
+        if in_thread and has_threads:
+            threads.append(threading.Thread(target=caller.run))
+        else:
+            tasks.append(asyncio.create_task(caller.run_async()))
+
+    for number, pool in enumerate(pools):
+        for each in range(pool.threads + pool.tasks):
+            start(Caller(number, pool, f"{seed} {number} {each}", witness, stop), each < pool.threads)
+        # Enclosing calls have no keys or weights, so that they cannot take all that the nested ones need.
+        plain = pool._replace(key_sizes=(), weights=(1,))
+        for each in range(2 * pool.nesting_callers):
+            inner = Caller(number, pool, f"{seed} {number} inner {each}", witness, stop)
+            outer = Caller(number, plain, f"{seed} {number} outer {each}", witness, stop, inner=inner)
+            start(outer, each < pool.nesting_callers)
     for thread in threads:
         thread.start()
-    while go_file.exists():  # noqa: ASYNC110
+    while go_file.exists():
+        block_if_asked(directory)
         await asyncio.sleep(_LOOK_INTERVAL)
     stop.set()
     await asyncio.gather(*tasks)
@@ -124,7 +174,8 @@ async def call_while(go_file, seed, witness):
         await asyncio.to_thread(thread.join)
 
 
-def main(seed, go_file):
+def main(seed, go_file, pools=POOLS, threaded_share=0.6):
+    """`threaded_share` is the chance that the process calls from threads as well as tasks."""
     logging.basicConfig(format="%(levelname)s %(clock).3f %(process)d %(message)s", level=logging.INFO)
     logging.root.handlers[0].addFilter(lambda record: vars(record).update(clock=time.monotonic()) or True)
     faulthandler.register(signal.SIGUSR1)
@@ -134,8 +185,7 @@ def main(seed, go_file):
         with suppress(FileNotFoundError):
             directory = Path(go_file.read_text())
         if directory:
-            witness = Witness(directory / f"{os.getpid()}.witness")
-            asyncio.run(call_while(go_file, f"{seed} {directory.name}", witness))
+            asyncio.run(call_while(go_file, directory, f"{seed} {directory.name}", pools, threaded_share))
             (directory / f"{os.getpid()}.idle").touch()
         time.sleep(_LOOK_INTERVAL)
 
