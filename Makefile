@@ -12,8 +12,11 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 OLDEST := $(abspath $(VENV))/oldest-redis-py
 INSTALLED := $(VENV)/.with-dev
+# make test-upgrade runs this commit, from a virtual environment of its own, beside the working tree.
+RELEASED_COMMIT := 0eaa8f5c9de5e1b79203a45933499cf660fc1a10
+RELEASED := $(abspath $(VENV))/released-$(RELEASED_COMMIT)
 
-.PHONY: test test-oldest-redis-py lint demo e2e chaos bench bench-all
+.PHONY: test test-oldest-redis-py test-upgrade lint demo e2e chaos bench bench-all
 
 test: $(INSTALLED) $(if $(PYTEST_ARGS),,test-oldest-redis-py)
 	$(BIN)/python -m tests.support.programs
@@ -25,6 +28,10 @@ test-oldest-redis-py: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(OLDEST) redis==6.4.0
 	PYTHONPATH=$(OLDEST) $(BIN)/python -c 'import redis; assert redis.__version__ == "6.4.0"'
 	PYTHONPATH=$(OLDEST) $(BIN)/pytest -n $(WORKERS) tests/faults/test_connecting.py
+
+test-upgrade: $(INSTALLED) $(RELEASED)/.installed
+	$(BIN)/python -m tests.support.programs
+	RELEASED_COMMIT=$(RELEASED_COMMIT) RELEASED_VENV=$(RELEASED) $(BIN)/pytest tests/upgrade/side_by_side $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -50,6 +57,15 @@ bench-all: bench
 	for name in keys interfaces web jobs commands capacity footprint resize_latency operator_scale; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
+
+# It needs the commit in git's history, which a shallow clone lacks.
+$(RELEASED)/.installed: | $(INSTALLED)
+	$(BIN)/python -m venv --clear $(RELEASED)
+	git archive --prefix=source/ --output=$(RELEASED)/source.tar $(RELEASED_COMMIT)
+	tar -xf $(RELEASED)/source.tar -C $(RELEASED)
+	$(RELEASED)/bin/pip install --quiet --disable-pip-version-check \
+		--constraint $(RELEASED)/source/constraints.txt '$(RELEASED)/source[sandbox]'
+	touch $@
 
 # Each mark stands for one extra of pyproject.toml, so the demo need not wait for the tests' packages.
 $(VENV)/.with-%: pyproject.toml constraints.txt

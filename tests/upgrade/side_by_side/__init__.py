@@ -1,0 +1,1 @@
+"""`make test-upgrade`: the released clients and operator, beside those of the working tree."""
