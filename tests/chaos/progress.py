@@ -105,14 +105,19 @@ class _StrickenWorker:
         calls = [call for call in calls if call.pid == self.pid]
         self.waiting = _Level(_wait(call, history, now) for call in calls)
         self.running = _Level(_body(call, history, now) for call in calls if call.started)
-        unreleased = _Level((call.started, call.returned or math.inf, 1) for call in calls if call.started)
-        self._in_use = max(unreleased.peak(fault.start, fault.end) for fault in faults)
+        ran = sorted((call for call in calls if call.started), key=attrgetter("started"))
+        self._unreleased = _Level((call.started, call.returned or math.inf, 1) for call in ran)
+        # When a call is admitted, Redis has had all the releases that came before the call.
+        self._starts = [call.started for call in ran]
+        self._released_up_to = list(accumulate((call.called for call in ran), max, initial=self.start))
         self._spare = _Level(
             (fault.start, self.end, fault.spare + _in_flight(all_running, fault.start)) for fault in faults
         )
 
     def may_keep_idle(self, time):
-        return max(self._in_use - self.running.at(time), 0) + self._spare.at(time)
+        """It may keep the most that it has used at once since its releases were last known to arrive."""
+        since = self._released_up_to[bisect_right(self._starts, time)]
+        return self._unreleased.peak(since, time) - self.running.at(time) + self._spare.at(time)
 
 
 def judge(pool, calls, history, now):

@@ -116,6 +116,14 @@ def test_a_worker_killed_before_it_could_reconnect_may_keep_what_it_had_not_rele
     assert kinds(calls, **history) == verdict(is_violation)
 
 
+@pytest.mark.parametrize(("called", "is_violation"), [(FAULT + 0.5, False), (FAULT + 1.5, True)])
+def test_a_later_call_that_is_admitted_shows_that_a_workers_releases_arrived(called, is_violation):
+    calls = bodies(9, START, FAULT + 1, pid=STRICKEN) + bodies(CAP - 9, START, END) + bodies(8, 20, END)
+    later = bodies(1, FAULT + 2, END, pid=STRICKEN)[0]._replace(called=called)
+    faults = [Spell(STRICKEN, FAULT, 20)]
+    assert kinds([*calls, later, *waiter()], network_faults=faults) == verdict(is_violation)
+
+
 @pytest.mark.parametrize("outage", ["recoveries", "total_outages"])
 @pytest.mark.parametrize(("idle_until", "is_violation"), [(18, False), (19, True)])
 def test_a_redis_fault_excuses_idle_slots_until_soon_after_it(outage, idle_until, is_violation):
