@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import pickle
+from contextlib import suppress
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from bulkheads.spec import Limits
+from bulkheads.spec import Limits
 
 
 class Reason(StrEnum):
@@ -24,14 +25,14 @@ class Reason(StrEnum):
 
 
 _EXPLANATIONS = {
-    Reason.FULL: "it has no free slot and no room in its queue",
-    Reason.KEY_FULL: "the call's key is at its limit and has no room to queue",
+    Reason.FULL: "it has no free slot and no room in its queue for the call",
+    Reason.KEY_FULL: "the call's key is at one of its limits, and the call has no room to queue",
     Reason.DRAINING: "more is in use than its limit, so arrivals are shed",
     Reason.KEY_DRAINING: "the call's key uses more than its limit, so its arrivals are shed",
     Reason.TOO_HEAVY: "the call's weight is above the limit",
     Reason.KEY_TOO_HEAVY: "the call's weight is above the limit for one key",
     Reason.DISPLACED: "a call of higher priority took its place in the queue",
-    Reason.NESTED: "the blocks that enclose the call leave it no room ever to fit",
+    Reason.NESTED: "the blocks that enclose the call hold slots that it would wait for in vain",
     Reason.TIMEOUT: "no slot came free before the call's timeout",
 }
 
@@ -47,6 +48,19 @@ class BulkheadError(Exception):
     def __init__(self, bulkhead: str, *details: object) -> None:
         super().__init__(bulkhead, *details)
         self.bulkhead = bulkhead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Job queues pickle failures. A context that cannot go with its error arrives as None."""
+        state = dict(vars(self))
+        with suppress(Exception):
+            state["pickled_context"] = pickle.dumps(state.pop("context"))
+        return type(self), self.args, state
+
+    def __setstate__(self, state: dict[str, Any] | None) -> None:
+        vars(self).update(state or {})
+        if pickled := vars(self).pop("pickled_context", None):
+            with suppress(Exception):
+                self.context = pickle.loads(pickled)
 
 
 class BulkheadRejectedError(BulkheadError):

@@ -61,9 +61,13 @@ def check_seconds(label: str, value: object) -> float:
         value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{label} must be seconds or a timedelta, not {value!r:.40}")
-    if math.isnan(value) or value < 0:
+    try:
+        seconds = float(value)
+    except OverflowError:
+        raise ValueError(f"{label} is too large a number: math.inf stands for ever") from None
+    if math.isnan(seconds) or seconds < 0:
         raise ValueError(f"{label} must be zero or more seconds, not {value}")
-    return float(value)
+    return seconds
 
 
 def parse_duration(label: str, text: object) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bulkheads.errors import BulkheadError, BulkheadNotFoundError, BulkheadRejectedError
-from bulkheads.waiting.worker import log
+from bulkheads.runtime.threads import log
 
 __all__ = ["Hook", "Outcome", "add_hook", "emit", "reason_of", "remove_hook"]
 

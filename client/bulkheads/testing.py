@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields, replace
-from typing import Any, Self, Unpack
+from functools import partial
+from typing import Self, Unpack
 
-from bulkheads.api.bulkhead import Bulkhead
-from bulkheads.api.client import NAMESPACE_VARIABLE, Routes, default_namespace
+from bulkheads.api import backends
+from bulkheads.api.client import NAMESPACE_VARIABLE, default_namespace
 from bulkheads.api.local_bulkhead import LocalBulkhead, LocalLimits
-from bulkheads.errors import BulkheadError, BulkheadNotFoundError, BulkheadUnavailableError, Reason
-from bulkheads.local.gate import LocalGate, _locked
+from bulkheads.errors import BulkheadNotFoundError, BulkheadUnavailableError, Reason
+from bulkheads.local.gate import LocalGate
+from bulkheads.local.nesting import never_fits
 from bulkheads.local.rules import LocalPool
+from bulkheads.runtime.threads import notifier
 from bulkheads.spec import Limits, split_name
 from bulkheads.status import Status
-from bulkheads.waiting.ticket import DONE, UNCOUNTED, Ticket
-from bulkheads.waiting.worker import notifier
+from bulkheads.waiting.instant_gate import InstantGate
+from bulkheads.waiting.ticket import DONE, NEW, UNCOUNTED, Gate, Ticket
 
 __all__ = ["StandIn", "StandIns"]
 
-_CALLBACK_PATIENCE = 5.0
+_CALLBACK_TIMEOUT = 5.0
 _OUTAGE = "the test has made Redis unavailable"
 
 
@@ -34,17 +36,17 @@ class StandIns:
 
     def __init__(self) -> None:
         self._declared: dict[str, StandIn] = {}
-        self._outer: list[Any] = []
+        self._backend = _StandInBackend(self)
+        self._depth = 0
 
     def __enter__(self) -> Self:
-        self._outer.append(Bulkhead._find_stand_in)
-        Bulkhead._find_stand_in = self._find_gate
-        Routes.version += 1
+        self._depth += 1
+        backends.add_override(self._backend)
         return self
 
     def __exit__(self, *_: object) -> None:
-        Bulkhead._find_stand_in = self._outer.pop()
-        Routes.version += 1
+        self._depth -= 1
+        backends.remove_override(self._backend)
 
     def declare(
         self, name: str, max_parallelization: int, max_queueing: int = 0, **limits: Unpack[LocalLimits]
@@ -70,11 +72,11 @@ class StandIns:
         raise KeyError(f"{name} is not declared. {self._describe()}")
 
     def _set(self, name: str, limits: Limits) -> StandIn:
-        if not self._outer:
+        if not self._depth:
             raise RuntimeError("StandIns has no effect outside its `with` block")
         if name not in self._declared:
             self._declared[name] = StandIn(name)
-            Routes.version += 1
+            backends.forget_gates()
         stand_in = self._declared[name]
         stand_in._local_gate.resize({each.name: getattr(limits, each.name) for each in fields(limits)})
         return stand_in
@@ -89,126 +91,142 @@ class StandIns:
         namesakes = [each for each in self._declared.values() if each.name.endswith(f"/{short_name}")]
         return namesakes[0] if len(namesakes) == 1 else None
 
-    def _find_gate(self, name: str) -> LocalGate:
-        stand_in = self._find(name)
-        return stand_in._local_gate if stand_in else _MissingGate(name, self._describe())
-
     def _describe(self) -> str:
         return f"This test has declared: {', '.join(self._declared) or 'nothing'}. Use declare() or load()."
+
+
+class _StandInBackend:
+    def __init__(self, stand_ins: StandIns) -> None:
+        self._stand_ins = stand_ins
+
+    def gate(self, name: str) -> Gate:
+        stand_in = self._stand_ins._find(name)
+        return stand_in._local_gate if stand_in else InstantGate(name, partial(self._not_found, name))
+
+    def status(self, name: str) -> Status:
+        if stand_in := self._stand_ins._find(name):
+            return stand_in._pool.staged_status(stand_in.status())
+        raise self._not_found(name)
+
+    def _not_found(self, name: str) -> BulkheadNotFoundError:
+        error = BulkheadNotFoundError(name)
+        error.add_note(self._stand_ins._describe())
+        return error
 
 
 class StandIn(LocalBulkhead):
     """The LocalBulkhead behind a name. Permits taken from it count as other pods' would."""
 
-    _local_gate: _StagedGate
-
     def __init__(self, name: str) -> None:
         super().__init__(0, name=name)
-        self._local_gate = _StagedGate(name, Limits(0))
+        self._pool = _StagedPool(name, Limits(0))
+        self._local_gate = LocalGate(self._pool)
 
     def full(self, reason: Reason | str | None = None) -> AbstractContextManager[None]:
         """In this block, every slot and queue place is taken, so arrivals are rejected at once.
 
         `reason` picks another rejection: "timeout" gives BulkheadTimeoutError without the wait.
         """
-        return self._local_gate.staged(is_full=True, reason=None if reason is None else Reason(reason))
+        return self._staged(is_full=True, reason=None if reason is None else Reason(reason))
 
     def unavailable(self, *, misconfigured: bool = False) -> AbstractContextManager[None]:
         """In this block, Redis is down: `when_unavailable` decides arrivals, and the rest stay as they are.
 
         With `misconfigured`, it is as if the password were wrong, and nothing is let through.
         """
-        return self._local_gate.staged(is_down=True, misconfigured=misconfigured)
+        return self._staged(is_down=True, misconfigured=misconfigured)
 
     def lose_permits(self) -> int:
         """Revoke all that is held, and return how many permits that was. `on_lost` has run by then."""
-        count = self._local_gate.revoke_all("it was revoked")
-        told = threading.Event()
-        notifier.submit(told.set)
-        told.wait(_CALLBACK_PATIENCE)
-        return count
+        revoked: list[Ticket] = []
+        self._local_gate.run(self._pool.revoke_all, revoked)
+        notifier.wait_until_idle(_CALLBACK_TIMEOUT)
+        return len(revoked)
 
     def status(self) -> Status:
         """The calls that really hold and wait, even while it is full or unavailable."""
-        return LocalGate.status(self._local_gate)
+        return super().status()
+
+    @contextmanager
+    def _staged(self, **faults: object) -> Iterator[None]:
+        before = {name: getattr(self._pool, name) for name in faults}
+        self._local_gate.run(self._pool.stage, faults)
+        try:
+            yield
+        finally:
+            self._local_gate.run(self._pool.stage, before)
 
 
 class _StagedPool(LocalPool):
     is_full = is_down = misconfigured = False
     reason: Reason | None = None
 
+    def __init__(self, name: str, limits: Limits) -> None:
+        super().__init__(name, limits)
+        self._held: list[Ticket] = []
+        """The calls that wait for an outage to end."""
+
+    def stage(self, faults: dict[str, object]) -> None:
+        vars(self).update(faults)
+        self.rebuild()  # Serves those who waited through an outage.
+        held, self._held = self._held, []
+        for ticket in held:
+            if ticket.state is NEW:
+                self.arrive(ticket)
+            if ticket.is_set:
+                self.to_wake.append(ticket)
+
     def arrive(self, ticket: Ticket) -> None:
         call, observes = ticket.call, self.limits.mode == "Observe"
-        if self.is_down and observes and not self.misconfigured:
-            ticket.since, ticket.state, ticket.pending = ticket.arrived, UNCOUNTED, False
-        elif self.is_down:
-            _refuse(ticket, BulkheadUnavailableError(self.name, _OUTAGE, self.misconfigured))
+        if self.is_down:
+            self._arrive_in_outage(ticket, observes)
         elif not self.is_full:
             super().arrive(ticket)
         elif observes:
             self._over_limit += 1
-            self._admit(ticket, ticket.arrived)
-            ticket.pending = False
+            self._admit(ticket)
+            ticket.is_set = True
         else:
             full = Reason.KEY_FULL if call.weight > self._key_room(call) else Reason.FULL
-            self._refuse(ticket, self.reason or self._never_fits(call) or self._sheds(call) or full)
+            self._refuse(ticket, self.reason or never_fits(self.limits, call) or self._sheds(call) or full)
+
+    def revoke_all(self, revoked: list[Ticket]) -> None:
+        revoked += self.holders()
+        for ticket in revoked:
+            self._take_back(ticket, "it was revoked")
+        self._serve_waiters()
+
+    def staged_status(self, real: Status) -> Status:
+        if self.is_down:
+            raise self._unavailable()
+        if not self.is_full:
+            return real
+        in_use = max(real.in_use, real.max_parallelization)
+        queued = max(real.queued, real.max_queueing if real.limits.mode == "Enforce" else 0)
+        return replace(real, in_use=in_use, queued=queued, peak_in_use=max(real.peak_in_use, in_use))
+
+    def _arrive_in_outage(self, ticket: Ticket, observes: bool) -> None:
+        if ticket.waits_out_outages and not (observes or self.misconfigured):
+            self._held.append(ticket)
+            self.deadlines.add(ticket, self.limits.queue_timeout)
+            self.due = min(self.due, self.deadlines.first)
+        else:
+            ticket.error, ticket.state = self._unavailable(), UNCOUNTED if observes else DONE
+            ticket.is_set = True
+
+    def _refuse(self, ticket: Ticket, reason: Reason) -> None:
+        if ticket in self._held:
+            ticket.error, ticket.state = self._unavailable(), DONE
+            self.to_wake.append(ticket)
+        else:
+            super()._refuse(ticket, reason)
 
     def _serve_waiters(self) -> None:
         if not self.is_down:
             super()._serve_waiters()
 
-
-class _StagedGate(LocalGate):
-    _pool: _StagedPool
-    enter = _locked(lambda pool, ticket: pool.arrive(ticket))
-
-    def _start(self, limits: Limits) -> None:
-        super()._start(limits)
-        self._pool = _StagedPool(self.name, limits)
-
-    @contextmanager
-    def staged(self, **faults: object) -> Iterator[None]:
-        with self._lock:
-            pool = self._pool
-            before = {name: getattr(pool, name) for name in faults}
-            vars(pool).update(faults)
-        try:
-            yield
-        finally:
-            with self._lock:
-                vars(pool).update(before)
-                self.resize({})  # Serves those who waited through an outage.
-
-    def status(self) -> Status:
-        if self._pool.is_down:
-            raise BulkheadUnavailableError(self.name, _OUTAGE, self._pool.misconfigured)
-        status = super().status()
-        if not self._pool.is_full:
-            return status
-        in_use = max(status.in_use, status.max_parallelization)
-        queued = max(status.queued, status.max_queueing if status.limits.mode == "Enforce" else 0)
-        return replace(status, in_use=in_use, queued=queued, peak_in_use=max(status.peak_in_use, in_use))
-
-
-class _MissingGate(LocalGate):
-    def __init__(self, name: str, advice: str) -> None:
-        super().__init__(name, Limits(0))
-        self._advice = advice
-
-    def enter(self, ticket: Ticket) -> None:
-        _refuse(ticket, self._error())
-
-    def status(self) -> Status:
-        raise self._error()
-
-    def _error(self) -> BulkheadNotFoundError:
-        error = BulkheadNotFoundError(self.name)
-        error.add_note(self._advice)
-        return error
-
-
-def _refuse(ticket: Ticket, error: BulkheadError) -> None:
-    ticket.refusal, ticket.state, ticket.pending = error, DONE, False
+    def _unavailable(self) -> BulkheadUnavailableError:
+        return BulkheadUnavailableError(self.name, _OUTAGE, self.misconfigured)
 
 
 def _qualified(name: str) -> str:

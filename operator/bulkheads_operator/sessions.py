@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 from bulkheads.pool.admin import PoolAdmin
 from bulkheads.pool.identity import Identity
-from bulkheads.pool.state import PoolState
+from bulkheads.pool.state import LISTED_PROCESSES, PoolState
 from bulkheads_operator.telemetry import log
 
-# `PoolState.processes` has up to 100 silent ones. From half of that on, take the list to be cut short.
-_MANY_SILENT = 50
-# A claim's id begins with that of its session.
-_SESSION_ID_LENGTH = 12
+# Sessions that have nothing left are not listed, so a list that was cut may be shorter than its bound.
+_MANY_SILENT = LISTED_PROCESSES // 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +22,7 @@ def possibly_dead(pools: PoolAdmin, name: str, pool: PoolState) -> list[Session]
     """The silent sessions. If there are too many to list, all sessions. Raises RedisFailure."""
     identities = {process.session: process.identity for process in pool.processes if process.silent}
     if len(identities) >= _MANY_SILENT:
-        identities |= {claim.id[:_SESSION_ID_LENGTH]: claim.identity for claim in pools.claims(name)}
+        identities |= {claim.session: claim.identity for claim in pools.claims(name)}
     return [Session(name, session_id, identity) for session_id, identity in identities.items()]
 
 

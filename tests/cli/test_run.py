@@ -310,9 +310,10 @@ def test_observe_does_not_let_the_program_run_uncounted(pools, start):
     # Redis tells the client the limits, and then fails the call itself as in an outage.
     fail_calls = (
         "from bulkheads.engine.ledger import Ledger\n"
+        "from bulkheads.transport.failures import RedisFailure\n"
         "on_reply = Ledger.on_reply\n"
         "Ledger.on_reply = lambda self, batch, reply, now: (\n"
-        "    self.fail('down', now) if batch.arrivals else on_reply(self, batch, reply, now))\n"
+        "    self.fail(RedisFailure('down'), now) if batch.arrivals else on_reply(self, batch, reply, now))\n"
         "import sys; from bulkheads.cli import main; main(sys.argv[4:])"
     )
     process = start("run", "jobs", "--", "echo", "ran", under=(sys.executable, "-c", fail_calls))

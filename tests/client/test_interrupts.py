@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 import bulkheads
-from bulkheads.waiting.worker import Worker
+from bulkheads.runtime.threads import Worker
 from tests.support.interrupts import interrupted, throw
 from tests.support.waiting import collect_garbage, wait_until
 
@@ -88,7 +88,7 @@ def test_a_release_from_a_finalizer_anywhere_in_a_local_arrival_reaches_that_arr
 
 def test_a_background_thread_that_failed_to_start_is_started_by_the_next_job(monkeypatch):
     worker, done = Worker("flaky"), []
-    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+    with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", lambda _: throw(RuntimeError("can't start new thread")))
         worker.submit(partial(done.append, 1))
     worker.submit(partial(done.append, 2))
@@ -120,7 +120,7 @@ def test_a_slow_handler_in_an_arrival_behind_a_waiter_holds_up_no_later_one(kind
     kind.queue()
 
     def handler(frame, *_):
-        if frame.f_code.co_name == "nap_in_thread":
+        if frame.f_code.co_name == "sleep_in_thread" or frame.f_code.co_name == "wait_in_caller":
             sys.setprofile(None)
             refusals.append(kind.refusal(timeout=0.01))
 

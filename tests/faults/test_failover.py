@@ -49,6 +49,10 @@ def calling(scene, bulkhead):
     worker.result()
 
 
+def sessions_on(server):
+    return sum(":host:" not in channel for channel in server.call("PUBSUB", "SHARDCHANNELS"))
+
+
 def wait_for_more(ran, count=25):
     target = len(ran) + count
     wait_until(lambda: len(ran) >= target, 30, "more bodies to run")
@@ -91,7 +95,7 @@ def test_a_sentinel_failover_to_a_replica_that_missed_the_grants_keeps_the_cap(
     crowd = Crowd(scene, servers.client() if given_as == "client" else None)
     wait_until(lambda: servers.replica.call("DBSIZE") == 2)
     servers.failover(kill=kill, meanwhile=crowd.gather)
-    wait_until(lambda: len(servers.primary.call("PUBSUB", "SHARDCHANNELS")) == 3, message="clients to follow")
+    wait_until(lambda: sessions_on(servers.primary) == 3, message="clients to follow")
     crowd.check()
 
 
@@ -162,7 +166,7 @@ def test_clients_leave_a_frozen_primary_and_the_cap_holds_when_it_wakes(stage, s
     servers.replica.stop_replicating()
     crowd.gather()
     servers.primary.freeze()
-    wait_until(lambda: len(servers.replica.call("PUBSUB", "SHARDCHANNELS")) == 3, 30, "clients to follow")
+    wait_until(lambda: sessions_on(servers.replica) == 3, 30, "clients to follow")
     servers.primary.thaw()
     crowd.check()
 
@@ -308,7 +312,7 @@ def test_a_cluster_failover_keeps_the_cap(stage, scene_at, tmp_path, build, faul
     if fault:
         getattr(primary, fault)()
     replica.call("CLUSTER", "FAILOVER", "TAKEOVER")
-    wait_until(lambda: len(replica.call("PUBSUB", "SHARDCHANNELS")) == 3, message="clients to follow")
+    wait_until(lambda: sessions_on(replica) == 3, message="clients to follow")
     crowd.check()
 
 
@@ -320,7 +324,7 @@ def test_clients_leave_a_cluster_primary_that_is_cut_off_from_the_other_nodes(st
     primary.call("CONFIG", "SET", "cluster-node-timeout", 500)
     wait_until(lambda: "cluster_state:fail" in primary.call("CLUSTER", "INFO"))
     replica.call("CLUSTER", "FAILOVER", "TAKEOVER")
-    wait_until(lambda: len(replica.call("PUBSUB", "SHARDCHANNELS")) == 3, message="clients to follow")
+    wait_until(lambda: sessions_on(replica) == 3, message="clients to follow")
     crowd.check()
 
 

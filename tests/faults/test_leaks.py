@@ -14,21 +14,26 @@ from contextlib import suppress
 import anyio
 import pytest
 
-from bulkheads import BulkheadRejectedError, BulkheadTimeoutError, BulkheadUnavailableError
+from bulkheads import BulkheadRejectedError, BulkheadTimeoutError
 from tests.faults.scene import LEASE, SLACK, stays, warnings_in
 from tests.support.waiting import collect_garbage, wait_until, wait_until_async
+
+HOLDER_ON_ANOTHER_HOST = """
+    import socket
+    from bulkheads import Bulkhead
+
+    socket.gethostname = lambda: "elsewhere"
+    with Bulkhead("pool").permit():
+        say("holding")
+        cue("never")
+"""
 
 
 def test_a_killed_holders_slot_is_back_after_a_lease_with_no_operator(scene):
     scene.create(2)
     bulkhead = scene.connect()
     survivor = scene.hold(bulkhead)
-    victim = scene.run("""
-        from bulkheads import Bulkhead
-        with Bulkhead("pool").permit():
-            say("holding")
-            cue("never")
-    """)
+    victim = scene.run(HOLDER_ON_ANOTHER_HOST)
     victim.hear("holding")
     victim.kill()
     killed = time.monotonic()
@@ -276,22 +281,18 @@ def test_a_thread_that_hands_its_permits_to_workers_waits_and_is_not_refused_as_
 
 def test_a_dead_holder_costs_a_quiet_pool_one_recovery_and_not_one_for_each_call(scene):
     scene.create(5)
-    victim = scene.run("""
-        from bulkheads import Bulkhead
-        with Bulkhead("pool").permit():
-            say("holding")
-            cue("never")
-    """)
+    victim = scene.run(HOLDER_ON_ANOTHER_HOST)
     victim.hear("holding")
     victim.kill()
     bulkhead = scene.connect()
 
     # The silence is the fault: any look at the pool would do its upkeep.
     time.sleep(LEASE)
-    with pytest.raises(BulkheadUnavailableError, match="counting its holders"):
-        bulkhead.acquire()
+    with pytest.raises(BulkheadTimeoutError):
+        bulkhead.acquire(timeout=0)
+    assert scene.status.recovering
     time.sleep(LEASE)
-    with bulkhead.permit():
+    with bulkhead.permit(timeout=0):
         assert scene.use == (1, 0)
 
 

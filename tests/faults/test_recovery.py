@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from bulkheads import BulkheadUnavailableError
+from bulkheads import BulkheadRejectedError
 from bulkheads.pool.scripts import keys_of
 from bulkheads_operator.sandbox import operator_process
 from tests.faults.crowd import RESUMES_WITHIN, Crowd
@@ -59,9 +59,10 @@ def test_a_snapshot_with_free_slots_admits_nobody_before_a_slow_holder_reports(s
     redis_server.restart(from_snapshot=True)
     bulkhead = scene.connect()
     arrival = scene.queue(bulkhead)
-    assert isinstance(scene.call(bulkhead).wait_error(), BulkheadUnavailableError)
+    held = scene.call(bulkhead)
     proxy.heal()
     wait_until(lambda: not scene.status.recovering)
+    assert isinstance(held.wait_error(), BulkheadRejectedError)
     assert scene.use == (1, 1)
     finish_in_order(holder, arrival)
 

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections import Counter
 from contextlib import closing
 from itertools import product
 from unittest.mock import patch
@@ -13,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 from bulkheads import Limits, PerKey
 from bulkheads.waiting.call import Call
-from bulkheads.waiting.ticket import DONE, NEW, SENT, Ticket
+from bulkheads.waiting.ticket import DONE, NEW, SENT, SET_ASIDE, Ticket
 from tests.model.promises import QUEUE_TIMEOUT, Promises, check_agreement
 from tests.model.world import STEP, Server, World
 
@@ -28,6 +29,15 @@ CALLS = [
         [None, None, math.inf, math.inf, 0, 1.0005],
     )
 ]
+
+
+def draw_call(dice, calls=CALLS):
+    """Now and then it is nested, in blocks that hold a slot or two."""
+    call = dice.choice(calls)
+    if dice.random() < 0.15:
+        keys = [dice.choice([None, "a", "b"]) for _ in range(dice.choice([1, 1, 2]))]
+        return call.within(len(keys), Counter(filter(None, keys)))
+    return call
 
 
 def draw_limits(dice, **more):
@@ -65,12 +75,12 @@ class History(RuleBasedStateMachine):
     def begin_call(self, process, call):
         ticket = self.new_ticket(call)
         process.tickets.append(ticket)
-        process.ledger.add([ticket])
+        process.ledger.add([ticket], self.world.now)
         return ticket
 
     def end_call(self, process, ticket):
         process.tickets.remove(ticket)
-        process.ledger.remove([ticket])
+        process.ledger.table.remove(ticket)
 
     def open_calls(self):
         for process in self.world.processes:
@@ -80,10 +90,14 @@ class History(RuleBasedStateMachine):
     def check_at_rest(self):
         """Every call has its answer, only live processes have tickets, and no waiter could run."""
         pool, processes = self.world.pool, self.world.processes
-        assert not any(ticket.state in (NEW, SENT) for _, ticket in self.open_calls())
+        assert not any(ticket.state in (NEW, SENT, SET_ASIDE) for _, ticket in self.open_calls())
         assert {name[2:14] for name in pool.holders | pool.waiters} <= {process.id for process in processes}
         for process in processes:
             check_agreement(process, pool)
+        self.check_no_waiter_could_run()
+
+    def check_no_waiter_could_run(self):
+        pool = self.world.pool
         for name in pool.members("e")[:1]:
             assert pool.totals["in_use"] + pool.tickets[name]["weight"] > pool.spec["maxParallelization"]
 

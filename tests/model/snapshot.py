@@ -4,6 +4,8 @@ import json
 import math
 from collections import Counter
 
+from bulkheads.spec import MAX_PRIORITY
+
 START = 1_800_000_000
 """Redis's clock, in seconds, when that of the processes reads 0."""
 
@@ -28,23 +30,27 @@ class Snapshot:
     def key_limit(self):
         return self.spec.get("keyMaxParallelization", math.inf)
 
+    @property
+    def grants(self):
+        """How many there have been, counting the offers that are still open."""
+        offers = (session.get("offers") for session in self._named("s:").values())
+        return self.totals["admitted"] + sum(each["admitted"] for each in offers if each)
+
     def members(self, prefix):
         return [member[-20:] for member in self.index if member[0] == prefix]
 
     def check_bookkeeping(self):
         """The totals, keys, sessions and index say just what the tickets do."""
         holders, waiters = self.holders, self.waiters
-        queue = sorted(
-            waiters, key=lambda name: (-waiters[name]["priority"], int(waiters[name]["order"]), name)
-        )
+        queue = sorted(waiters, key=self._place)
         assert self.totals["in_use"] == sum(ticket["weight"] for ticket in holders.values())
         assert self.totals["queued"] == len(waiters)
         assert self.members("q") == queue
 
         use = use_by_key(holders.values())
         keys = {ticket["key"] for ticket in (holders | waiters).values() if "key" in ticket}
-        lanes = self._named("k:")
-        assert {key: lane["in_use"] for key, lane in lanes.items()} == {key: use[key] for key in keys}
+        stored = self._named("k:")
+        assert {key: each["in_use"] for key, each in stored.items()} == {key: use[key] for key in keys}
 
         sessions = self._named("s:")
         owners = sorted(owner for owner, session in sessions.items() for _ in range(session["tickets"]))
@@ -56,6 +62,11 @@ class Snapshot:
         assert self.totals["eligible"] == len(eligible)
         if "recheck" not in self.totals:
             assert eligible == list(self._eligible(queue, use))
+
+    def _place(self, name):
+        priority, order = self.waiters[name]["priority"], int(self.waiters[name]["order"])
+        is_nested = priority > MAX_PRIORITY
+        return not is_nested, priority if is_nested else -priority, order, name
 
     def _eligible(self, queue, use):
         seen = set()

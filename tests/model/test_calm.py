@@ -3,11 +3,11 @@
 from hypothesis.stateful import initialize, rule
 
 from bulkheads.local.rules import LocalPool
-from tests.model.history import CALLS, History, all_dice, draw_limits, run_histories
+from tests.model.history import CALLS, History, all_dice, draw_call, draw_limits, run_histories
 
 
 def fate(ticket):
-    return ticket.state, getattr(ticket.refusal, "reason", None)
+    return ticket.state, getattr(ticket.error, "reason", None)
 
 
 class Calm(History):
@@ -15,7 +15,7 @@ class Calm(History):
     def create(self, dice):
         self.limits = draw_limits(dice)
         self.world.configure(self.limits, "new")
-        self.local = LocalPool(self.world.name, self.limits)
+        self.local = LocalPool(self.world.name, self.limits, clock=lambda: self.world.now)
         self.twins = {}
         """For each open call, its ticket in the local pool."""
 
@@ -33,9 +33,7 @@ class Calm(History):
 
     def arrive(self, dice):
         self.pass_time(0.001)
-        call = dice.choice(self.calls)
-        if dice.random() < 0.1:
-            call = call.within(dice.choice([1, 2]), dice.choice([0, 1]))
+        call = draw_call(dice, self.calls)
         twin = self.twins[self.begin_call(dice.choice(self.world.processes), call)] = self.new_ticket(call)
         self.local.arrive(twin)
 
@@ -59,7 +57,7 @@ class Calm(History):
         world = self.world
         end = round(world.now + seconds, 3)
         while world.now < end:
-            deadline = min(process.ledger.deadlines.first for process in world.processes)
+            deadline = min(process.ledger.table.deadlines.first for process in world.processes)
             world.pass_time(max(min(1, end - world.now, deadline - world.now), 0.001))
             self.local.on_time(world.now)
             world.deliver_everything()

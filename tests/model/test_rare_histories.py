@@ -22,7 +22,8 @@ def world(shared_redis):
 def arrive(world, process, **options):
     ticket = Ticket(Call(timeout=math.inf, **options), None)
     ticket.arrived = world.now
-    process.ledger.add([ticket])
+    process.ledger.add([ticket], world.now)
+    process.tickets.append(ticket)
     world.deliver_everything([process])
     return ticket
 
@@ -44,7 +45,7 @@ def test_a_holder_whom_a_stale_replica_displaced_as_a_waiter_is_counted_again(wo
     world.configure(Limits(1, 1), "new")
     earlier, holder = arrive(world, first), arrive(world, second)
     stale = world.change(*(("DUMP", key) for key in world.keys))
-    first.ledger.remove([earlier])
+    first.ledger.table.remove(earlier)
     world.deliver_everything()
 
     world.change(*(("RESTORE", key, 0, dump, "REPLACE") for key, dump in zip(world.keys, stale, strict=True)))
@@ -82,7 +83,7 @@ def test_a_hint_that_follows_a_lost_one_does_not_hide_the_loss(world):
     holders = [arrive(world, holding) for _ in range(2)]
     waiters = [arrive(world, waiting) for _ in range(2)]
     for holder in holders:
-        holding.ledger.remove([holder])
+        holding.ledger.table.remove(holder)
         world.deliver_everything([holding])
 
     del waiting.inbox[0]

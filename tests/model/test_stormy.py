@@ -5,8 +5,9 @@ from itertools import takewhile
 from hypothesis.stateful import initialize, rule
 
 from bulkheads.pool.messages import Hint
+from bulkheads.transport.failures import RedisFailure
 from bulkheads.waiting.ticket import HOLDING
-from tests.model.history import CALLS, History, all_dice, draw_limits, run_histories
+from tests.model.history import History, all_dice, draw_call, draw_limits, run_histories
 from tests.model.promises import LONGEST_LEASE, RECOVERY
 
 MAX_HOLD = 3
@@ -31,7 +32,8 @@ class Stormy(History):
             self.echo: 4,
             self.lose_hints: 5,
             self.miss_a_hand_off: 2,
-            self.slow_line: 1,
+            self.slow_replies: 1,
+            self.block_callers: 2,
             self.cut_a_connection: 4,
             self.silence: 3,
             self.revoke: 3,
@@ -61,6 +63,8 @@ class Stormy(History):
     def heal(self):
         """Whatever happened, health brings agreement, with no help from the operator but the limits."""
         self.world.configure(self.limits, "restore")
+        for process in self.world.processes:
+            process.is_blocked = False
         for _ in range(LONGEST_LEASE + RECOVERY + 2):
             self.world.pass_time(1)
             self.world.deliver_everything()
@@ -75,7 +79,7 @@ class Stormy(History):
     # What happens in health.
 
     def arrive(self, dice, process):
-        self.begin_call(process, dice.choice(CALLS))
+        self.begin_call(process, draw_call(dice))
         if dice.random() < 0.7:
             self.world.send(process)
 
@@ -144,7 +148,7 @@ class Stormy(History):
         if process.delivered:
             self.world.deliver_request(process, dice.choice(process.delivered))
 
-    def slow_line(self, dice, process):
+    def slow_replies(self, dice, process):
         """Replies take so long that a lease may end on their way."""
         for _ in range(2):
             self.world.send(process)
@@ -173,6 +177,9 @@ class Stormy(History):
             self.lose_data(dice, process, "restart")
         world.deliver_everything([process])
 
+    def block_callers(self, dice, process):
+        process.is_blocked = dice.random() < 0.6
+
     def lose_hints(self, _, process):
         process.inbox = [message for message in process.inbox if not is_hint(message)]
 
@@ -181,7 +188,7 @@ class Stormy(History):
         if dice.random() < 0.5:
             process.requests.clear()
         if dice.random() < 0.2:
-            process.ledger.fail("cut", self.world.now)
+            process.ledger.fail(RedisFailure("cut"), self.world.now)
 
     def silence(self, dice, process, rounds=None):
         """One process or all of them are cut off, or frozen, so that not even their timers run."""
@@ -200,8 +207,7 @@ class Stormy(History):
             self.promises.check_calls(world, process)
 
     def kill_a_process(self, dice, process):
-        self.world.processes.remove(process)
-        self.world.start_process()
+        self.world.kill(process, is_noticed=dice.random() < 0.5)
         if dice.random() < 0.5:
             self.world.pass_time(2)
             self.world.run("reclaim", process.id)

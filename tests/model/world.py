@@ -12,10 +12,11 @@ from hiredis import PushNotification, ReplyError
 from bulkheads.engine.ledger import Ledger
 from bulkheads.engine.session import WINDOW
 from bulkheads.pool.messages import Hint
-from bulkheads.pool.scripts import keys_of, script
+from bulkheads.pool.scripts import SCRIPTS, keys_of
 from bulkheads.pool.stored_limits import encode_limits
 from bulkheads.transport.connection import pack_command
 from bulkheads.transport.target import topology_of
+from bulkheads.waiting.ticket import SET_ASIDE
 from tests.model.snapshot import START, Snapshot
 
 STEP = 4
@@ -39,7 +40,9 @@ class Server:
         self.pushed = []
         self.shas = {"dump": self.ask("SCRIPT", "LOAD", Path(__file__).with_name("dump.lua").read_bytes())}
         for name in ("exchange", "restate", "configure", "inspect", "revoke", "reclaim"):
-            source = replace_once(script(name).source, b"call('TIME')", b"{ %d, table.remove(ARGV) }" % START)
+            source = replace_once(
+                SCRIPTS[name].source, b"call('TIME')", b"{ %d, table.remove(ARGV) }" % START
+            )
             source = replace_once(source, b"local budget = 400", b"local budget = %d" % STEP)
             self.shas[name] = self.ask("SCRIPT", "LOAD", source)
 
@@ -68,13 +71,23 @@ class Process:
     """Replies, as (batch, reply), and hints on their way back."""
     delivered: deque = field(default_factory=lambda: deque(maxlen=6))
     """Its latest batches, of which a copy may still turn up."""
+    is_blocked: bool = False
+    """Its callers do not run, as in a blocked event loop, though its ledger does."""
 
     @property
     def id(self):
-        return self.ledger.pool.channel[-12:].decode()
+        return self.ledger.codec.channel[-12:].decode()
 
     def field_of(self, ticket):
-        return f"t:{self.id}{ticket.slot:06x}"
+        return f"t:{self.id}{ticket.index:06x}"
+
+    def run_callers(self, now):
+        """Do what a permit does when it is woken: claim the grant, or enter the ticket again."""
+        table = self.ledger.table
+        if not self.is_blocked:
+            table.to_wake.clear()
+            table.unclaimed.clear()
+            self.ledger.add(table.in_state(SET_ASIDE), now)
 
 
 class World:
@@ -97,8 +110,15 @@ class World:
         # Ids decide ties in the index, so random ones would keep a history from repeating.
         with patch("os.urandom", self._started.to_bytes):
             process = Process(Ledger(self.name))
-        self.server.ask_all(("SSUBSCRIBE", process.ledger.pool.channel))
+        self.server.ask_all(("SSUBSCRIBE", process.ledger.codec.channel))
         self.processes.append(process)
+
+    def kill(self, process, *, is_noticed):
+        """Another takes its place. Redis notices when the connection closes, which a dead node's does not."""
+        self.processes.remove(process)
+        if is_noticed:
+            self.server.ask_all(("SUNSUBSCRIBE", process.ledger.codec.channel))
+        self.start_process()
 
     def close(self):
         self.server.ask_all(("SUNSUBSCRIBE",), ("DEL", *self.keys))
@@ -117,7 +137,7 @@ class World:
         )
         for kind, *content in self.server.pushed:
             for process in self.processes:
-                if kind == b"smessage" and content[0] == process.ledger.pool.channel:
+                if kind == b"smessage" and content[0] == process.ledger.codec.channel:
                     process.inbox.append(Hint.decode(content[1]))
         self.server.pushed.clear()
         self.watcher.on_script(self, name, before)
@@ -145,7 +165,7 @@ class World:
 
     def deliver_request(self, process, batch):
         before = self.pool
-        reply = self.run("exchange" if batch.first_slot is None else "restate", *batch.arguments)
+        reply = self.run("exchange" if batch.first_index is None else "restate", *batch.arguments)
         process.inbox.append((batch, reply))
         process.delivered.append(batch)
         self.watcher.on_batch(self, process, batch, reply, before)
@@ -155,6 +175,7 @@ class World:
             process.ledger.on_hint(message, self.now)
         else:
             process.ledger.on_reply(*message, self.now)
+        process.run_callers(self.now)
         self.watcher.on_message(self, process, message)
 
     def reconnect(self, process):
@@ -184,3 +205,4 @@ class World:
         for process in self.processes:
             if process not in frozen:
                 process.ledger.on_time(self.now)
+                process.run_callers(self.now)

@@ -6,79 +6,76 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import ClassVar, Literal, Protocol
+from typing import Any, Literal, TypeVar, get_args
 
-from bulkheads.api.client import Client, Routes, default_client, default_namespace
-from bulkheads.api.limiter import Limiter, OnLost, OnRejected
+from bulkheads.api import backends
+from bulkheads.api.client import Client, default_client, default_namespace
+from bulkheads.api.limiter import Limiter, OnLost
 from bulkheads.api.local_bulkhead import LocalBulkhead
+from bulkheads.api.policy import OnRejected, Policy
 from bulkheads.errors import BulkheadNotFoundError, BulkheadUnavailableError
+from bulkheads.runtime import process
 from bulkheads.spec import Duration, check_seconds, split_name
 from bulkheads.status import Status
-from bulkheads.transport.failures import RedisFailure
 from bulkheads.waiting.ticket import Gate
 
+T = TypeVar("T")
+
+WhenUnavailable = Literal["reject", "wait", "allow"]
+
 _READY_CHECK_INTERVAL = 0.1
-
-
-class StandIn(Gate, Protocol):
-    """What `bulkheads.testing` puts in the place of a pool."""
-
-    def status(self) -> Status: ...
 
 
 class Bulkhead(Limiter):
     """The Bulkhead resource `name` or `namespace/name`. Nothing is opened until the first call.
 
     `when_unavailable` says what a call does when Redis cannot decide it: `"reject"` raises
-    BulkheadUnavailableError, `"allow"` runs it uncounted, and a `LocalBulkhead` decides it instead.
-    `on_rejected` gets each rejection before it is raised. `on_lost` gets each permit that is lost, on a
-    thread of the library's.
+    BulkheadUnavailableError, `"wait"` raises that only at the call's timeout, `"allow"` runs it uncounted,
+    and a `LocalBulkhead` decides it instead. `on_rejected` gets each rejection before it is raised. `on_lost`
+    gets each permit that is lost, on a thread of the library's.
     """
-
-    _find_stand_in: ClassVar[Callable[[str], StandIn] | None] = None
 
     def __init__(
         self,
         name: str,
         *,
         client: Client | None = None,
-        when_unavailable: Literal["reject", "allow"] | LocalBulkhead = "reject",
+        when_unavailable: WhenUnavailable | LocalBulkhead = "reject",
         on_rejected: OnRejected | None = None,
         on_lost: OnLost | None = None,
     ) -> None:
-        super().__init__(on_rejected, on_lost)
         self._namespace, self._short_name = split_name(name)
         if not isinstance(client, Client | None):
             raise TypeError(
                 f"client must be a bulkheads.Client, not {type(client).__name__}: wrap it in Client()"
             )
-        if when_unavailable not in ("reject", "allow") and not isinstance(when_unavailable, LocalBulkhead):
+        fallback = when_unavailable if isinstance(when_unavailable, LocalBulkhead) else None
+        if not (fallback or when_unavailable in get_args(WhenUnavailable)):
             raise ValueError(
-                f"when_unavailable must be 'reject', 'allow' or a LocalBulkhead, not {when_unavailable!r:.40}"
+                "when_unavailable must be 'reject', 'wait', 'allow' or a LocalBulkhead, "
+                f"not {when_unavailable!r:.40}"
             )
-        self._client = client
-        self._when_unavailable = when_unavailable
-        self._route: tuple[int, Gate] | None = None
+        super().__init__(
+            Policy(on_rejected, on_lost, when_unavailable == "allow", when_unavailable == "wait", fallback)
+        )
+        self._given_name, self._client, self._when_unavailable = name, client, when_unavailable
+        self._remembered: tuple[int, Gate] | None = None
+        """Its gate, and the version of the backends that gave it."""
 
     @property
     def name(self) -> str:
         """`namespace/name`."""
-        if self._route and self._route[0] == Routes.version:
-            return self._route[1].name
+        if self._remembered and self._remembered[0] == backends.version:
+            return self._remembered[1].name
         namespace = self._namespace or (self._client.namespace if self._client else default_namespace())
         return f"{namespace}/{self._short_name}"
 
     def status(self) -> Status:
-        name = self.name
-        if Bulkhead._find_stand_in:
-            return Bulkhead._find_stand_in(name).status()
-        try:
-            pool = (self._client or default_client())._admin.inspect(name)
-        except RedisFailure as failure:
-            raise BulkheadUnavailableError(name, str(failure), failure.misconfigured) from None
-        if pool is None or pool.deleted:
-            raise BulkheadNotFoundError(name)
-        return pool.status
+        process.check()
+        return self._backend().status(self.name)
+
+    async def status_async(self) -> Status:
+        return await self._in_thread(self.status)
 
     def wait_ready(self, timeout: Duration | None = None) -> Status:
         deadline = _deadline(timeout)
@@ -88,32 +85,59 @@ class Bulkhead(Limiter):
 
     async def wait_ready_async(self, timeout: Duration | None = None) -> Status:
         deadline = _deadline(timeout)
-        while not (status := await asyncio.to_thread(self._status_if_ready, deadline)):  # noqa: ASYNC110
+        while not (status := await self._in_thread(lambda: self._status_if_ready(deadline))):  # noqa: ASYNC110
             await asyncio.sleep(_READY_CHECK_INTERVAL)
         return status
 
     def __repr__(self) -> str:
         return f"<Bulkhead {self.name}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What it was made from. The other process makes its own connections."""
+        policy = self._when_unavailable
+        return {
+            "name": self._given_name,
+            "client": self._client,
+            "when_unavailable": policy if isinstance(policy, str) else policy._as_fallback_elsewhere(),
+            "on_rejected": self._policy.on_rejected,
+            "on_lost": self._policy.on_lost,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Bulkhead.__init__(self, **state)
+
+    def __copy__(self) -> Bulkhead:
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
+
     def _status_if_ready(self, deadline: float) -> Status | None:
         try:
             status = self.status()
             if status.recovering:
-                raise BulkheadUnavailableError(
-                    self.name, "its pool is counting its holders after a Redis fault"
-                )
+                raise BulkheadUnavailableError(self.name, "its pool is still counting its holders")
         except (BulkheadNotFoundError, BulkheadUnavailableError) as error:
             if time.monotonic() >= deadline or getattr(error, "misconfigured", False):
                 raise
             return None
         return status
 
+    async def _in_thread(self, ask: Callable[[], T]) -> T:
+        try:
+            answer = asyncio.get_running_loop().run_in_executor(None, ask)
+        except RuntimeError as error:
+            raise BulkheadUnavailableError(self.name, f"no thread can ask Redis: {error}") from None
+        return await answer
+
+    def _backend(self) -> backends.Backend:
+        return backends.override() or (self._client or default_client())._backend
+
     def _gate(self) -> Gate:
-        route = self._route
-        if route is None or route[0] != Routes.version:
-            find_gate = Bulkhead._find_stand_in or (self._client or default_client())._gate
-            route = self._route = (Routes.version, find_gate(self.name))
-        return route[1]
+        process.check()
+        remembered = self._remembered
+        if remembered is None or remembered[0] != backends.version:
+            remembered = self._remembered = (backends.version, self._backend().gate(self.name))
+        return remembered[1]
 
 
 def _deadline(timeout: Duration | None) -> float:

@@ -5,17 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextvars import Token
 from types import CodeType, CoroutineType
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
-from bulkheads.api.blocks import Block, innermost
-from bulkheads.api.permit import GENERATOR_FLAGS, AcquiredPermit, Permit
+from bulkheads.api import blocks
+from bulkheads.api.permit import AcquiredPermit, Permit
+from bulkheads.api.policy import PermitSource
 from bulkheads.spec import Duration
 from bulkheads.waiting.call import PLAIN, Call, Key
-
-if TYPE_CHECKING:
-    from bulkheads.api.limiter import Limiter
 
 Function = Callable[..., Any]
 
@@ -43,7 +40,7 @@ def call_maker(options: GuardOptions) -> Callable[[tuple[Any, ...], dict[str, An
     )
 
 
-def wrap(limiter: Limiter, function: Function, options: GuardOptions) -> Function:
+def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Function:
     if not callable(function) or isinstance(function, staticmethod | type):
         raise TypeError(
             f"guard goes directly on a function, not on {function!r:.60}; give its options by keyword"
@@ -55,11 +52,10 @@ def wrap(limiter: Limiter, function: Function, options: GuardOptions) -> Functio
         else type(function).__call__
     )
     code: CodeType = getattr(inspect.unwrap(body), "__code__", None) or wrap.__code__
-    # The wrapper's kind decides whether its block encloses, not that of what it wraps.
-    site = (code.replace(co_flags=code.co_flags & ~GENERATOR_FLAGS), -1)
+    site = (code, -1)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with Permit(limiter, make_call(args, kwargs), site):
+        with Permit(source, make_call(args, kwargs), site):
             result = function(*args, **kwargs)
         if type(result) is CoroutineType:
             result.close()
@@ -70,38 +66,38 @@ def wrap(limiter: Limiter, function: Function, options: GuardOptions) -> Functio
         return result
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        async with Permit(limiter, make_call(args, kwargs), site):
+        async with Permit(source, make_call(args, kwargs), site):
             return await function(*args, **kwargs)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with AcquiredPermit(limiter, make_call(args, kwargs), site) as permit:
+        with AcquiredPermit(source, make_call(args, kwargs), site)._take() as permit:
             steps = function(*args, **kwargs)
             resume, value = steps.send, None
             while True:
-                token = _make_current(permit)
+                step = _open_step(permit)
                 try:
                     item = resume(value)
                 except StopIteration as end:
                     return end.value
                 finally:
-                    innermost.reset(token)
+                    blocks.close_block(step)
                 try:
                     resume, value = steps.send, (yield item)
                 except BaseException as thrown:
                     resume, value = steps.throw, thrown
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        async with AcquiredPermit(limiter, make_call(args, kwargs), site) as permit:
+        async with await AcquiredPermit(source, make_call(args, kwargs), site)._take_async() as permit:
             steps = function(*args, **kwargs)
             resume, value = steps.asend, None
             while True:
-                token = _make_current(permit)
+                step = _open_step(permit)
                 try:
                     item = await resume(value)
                 except StopAsyncIteration:
                     return
                 finally:
-                    innermost.reset(token)
+                    blocks.close_block(step)
                 try:
                     resume, value = steps.asend, (yield item)
                 except BaseException as thrown:
@@ -117,7 +113,8 @@ def wrap(limiter: Limiter, function: Function, options: GuardOptions) -> Functio
     return functools.wraps(function)(wrapper)
 
 
-def _make_current(permit: Permit) -> Token[Block | None]:
-    """Show the permit to `current_permit()` for one step of a generator, without enclosing anything."""
+def _open_step(permit: Permit) -> blocks.OpenBlock:
+    """Make a block of one step of a generator, for whichever thread or task takes that step."""
     assert permit._ticket is not None
-    return innermost.set((permit._ticket, None, innermost.get()))
+    owner = blocks.current_owner()
+    return blocks.open_block(permit._ticket, owner, blocks.enclosing(owner), None)

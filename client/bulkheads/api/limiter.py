@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 from bulkheads.api.guard import GuardOptions, call_maker, wrap
 from bulkheads.api.permit import AcquiredPermit, Permit
-from bulkheads.errors import BulkheadRejectedError
+from bulkheads.api.policy import Policy
 from bulkheads.spec import Duration
 from bulkheads.status import Status
 from bulkheads.waiting.call import PLAIN, Call, CallOptions
@@ -20,20 +18,14 @@ from bulkheads.waiting.ticket import Gate
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-OnRejected = Callable[[BulkheadRejectedError], object]
 OnLost = Callable[[Permit], object]
 
 
 class Limiter(ABC):
     """A bulkhead of either kind. One object serves any number of threads, tasks and event loops."""
 
-    _when_unavailable: Literal["reject", "allow"] | Limiter = "reject"
-
-    def __init__(self, on_rejected: OnRejected | None, on_lost: OnLost | None) -> None:
-        for label, callback in (("on_rejected", on_rejected), ("on_lost", on_lost)):
-            if callback is not None and (not callable(callback) or inspect.iscoroutinefunction(callback)):
-                raise TypeError(f"{label} must be a plain function, not {callback!r:.60}")
-        self._on_rejected, self._on_lost = on_rejected, on_lost
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
 
     @property
     @abstractmethod
@@ -50,13 +42,13 @@ class Limiter(ABC):
 
     def acquire(self, **options: Unpack[CallOptions]) -> Permit:
         """Wait for a permit, which the caller must `release()`. It takes the options of `permit()`."""
-        return self._unscoped_permit(options).__enter__()
+        return self._unscoped_permit(options)._take()
 
     async def acquire_async(self, **options: Unpack[CallOptions]) -> Permit:
         """`acquire()` for asyncio."""
-        return await self._unscoped_permit(options).__aenter__()
+        return await self._unscoped_permit(options)._take_async()
 
-    def _unscoped_permit(self, options: CallOptions) -> Permit:
+    def _unscoped_permit(self, options: CallOptions) -> AcquiredPermit:
         caller = sys._getframe(2)
         return AcquiredPermit(self, Call(**options) if options else PLAIN, (caller.f_code, caller.f_lasti))
 
@@ -81,9 +73,9 @@ class Limiter(ABC):
     def status(self) -> Status:
         """The limits and their use, now."""
 
+    @abstractmethod
     async def status_async(self) -> Status:
         """`status()` for asyncio."""
-        return await asyncio.to_thread(self.status)
 
     @abstractmethod
     def wait_ready(self, timeout: Duration | None = None) -> Status:
@@ -98,15 +90,3 @@ class Limiter(ABC):
 
     @abstractmethod
     def _gate(self) -> Gate: ...
-
-    def _rejection_callbacks(self, gate: Gate) -> Iterable[OnRejected]:
-        """This bulkhead's, and also its fallback's if that did the rejecting."""
-        callbacks = [self._on_rejected]
-        fallback = self._when_unavailable
-        if (
-            isinstance(fallback, Limiter)
-            and fallback._gate() is gate
-            and fallback._on_rejected not in callbacks
-        ):
-            callbacks.append(fallback._on_rejected)
-        return [callback for callback in callbacks if callback is not None]

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict, Unpack
+from functools import partial
+from typing import Any, NoReturn, TypedDict, Unpack
 
-from bulkheads.api.limiter import Limiter, OnLost, OnRejected
+from bulkheads.api.limiter import Limiter, OnLost
+from bulkheads.api.pickling import OnePerProcess
+from bulkheads.api.policy import OnRejected, Policy
 from bulkheads.local.gate import LocalGate
+from bulkheads.local.rules import LocalPool
 from bulkheads.spec import Duration, Limits, Mode, PerKey, WhileDraining, check_seconds
 from bulkheads.status import Status
 
@@ -36,8 +40,10 @@ class LocalBulkhead(Limiter):
         on_lost: OnLost | None = None,
         **limits: Unpack[LocalLimits],
     ) -> None:
-        super().__init__(on_rejected, on_lost)
-        self._local_gate = LocalGate(name, Limits(max_parallelization, max_queueing, **_checked(limits)))
+        super().__init__(Policy(on_rejected, on_lost))
+        self._local_gate = LocalGate(
+            LocalPool(name, Limits(max_parallelization, max_queueing, **_checked(limits)))
+        )
 
     @property
     def name(self) -> str:
@@ -86,6 +92,25 @@ class LocalBulkhead(Limiter):
     def __repr__(self) -> str:
         status = self.status()
         return f"<LocalBulkhead {self.name}: {status.in_use} in use, {status.queued} queued; {status.limits}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a LocalBulkhead counts the calls of one process, so it cannot be pickled or copied: "
+            "a copy would not share its limit. Use a Bulkhead, or make one in each process"
+        )
+
+    def _as_fallback_elsewhere(self) -> OnePerProcess:
+        """A fallback is meant to be each process's own, so it may go with its Bulkhead."""
+        limits = self._local_gate.limits
+        options = {name: getattr(limits, name) for name in LocalLimits.__annotations__}
+        options |= {
+            "name": self.name,
+            "on_rejected": self._policy.on_rejected,
+            "on_lost": self._policy.on_lost,
+        }
+        return OnePerProcess(
+            self, partial(LocalBulkhead, limits.max_parallelization, limits.max_queueing, **options)
+        )
 
     def _gate(self) -> LocalGate:
         return self._local_gate

@@ -5,32 +5,26 @@ from __future__ import annotations
 import math
 from asyncio import Task, _get_running_loop, current_task, get_running_loop
 from contextlib import suppress
-from contextvars import Token
 from functools import partial
-from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
+from sys import _getframe
 from threading import get_ident
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, NoReturn, Self
 
-from bulkheads.api.blocks import Block, count_enclosing, innermost, own_block
-from bulkheads.api.tether import Site, Tether, describe, on_dropped
-from bulkheads.errors import BulkheadError, BulkheadRejectedError, BulkheadUnavailableError
-from bulkheads.telemetry import Outcome, emit, hooks, reason_of
+from bulkheads.api import blocks, reports
+from bulkheads.api.leaks import PermitReference, Site, on_dropped
+from bulkheads.api.policy import PermitSource
+from bulkheads.runtime.threads import notifier
+from bulkheads.telemetry import hooks
 from bulkheads.waiting.call import Call
-from bulkheads.waiting.sleep import sleep_in_task, sleep_in_thread
+from bulkheads.waiting.signals import Signal
 from bulkheads.waiting.ticket import HOLDING, UNCOUNTED, Gate, Ticket
-from bulkheads.waiting.worker import log, notifier
-
-if TYPE_CHECKING:
-    from bulkheads.api.limiter import Limiter
-
-GENERATOR_FLAGS = CO_GENERATOR | CO_ASYNC_GENERATOR
 
 
 def current_permit() -> Permit | None:
     """The permit of the innermost `permit()` block or guarded function around the caller, if any."""
-    block = innermost.get()
-    permit = block and block[0].holder and block[0].holder()
+    ticket = blocks.innermost()
+    permit = ticket and ticket.holder and ticket.holder()
     return permit if isinstance(permit, Permit) else None
 
 
@@ -40,21 +34,36 @@ class Permit:
     A permit that is dropped while it is held is released, with a warning in the log.
     """
 
-    __slots__ = ("__weakref__", "_call", "_limiter", "_owner", "_site", "_ticket", "_token")
+    __slots__ = (
+        "__weakref__",
+        "_block",
+        "_call",
+        "_entries",
+        "_has_run",
+        "_owner",
+        "_site",
+        "_source",
+        "_ticket",
+    )
 
-    _owner: Task[Any] | int
-    _may_enclose = True
+    _owner: blocks.Owner
+    _is_block = True
 
-    def __init__(self, limiter: Limiter, call: Call, site: Site) -> None:
-        self._limiter, self._call, self._site = limiter, call, site
+    def __init__(self, source: PermitSource, call: Call, site: Site) -> None:
+        self._source, self._call, self._site = source, call, site
+        # Popping is atomic, so only one of two threads that enter at once can get in.
+        self._entries = [True]
         self._ticket: Ticket | None = None
-        self._token: Token[Block | None] | None = None
+        self._block: blocks.OpenBlock | None = None
+        self._has_run = False
 
     @property
     def lost(self) -> bool:
         """Whether the slots may have gone to somebody else. Once true, it stays true."""
         ticket = self._ticket
-        return ticket is not None and (ticket.lost or (self.counted and ticket.gate.is_lost(ticket)))
+        if ticket and self.counted:
+            ticket.gate.expiry(ticket)
+        return ticket is not None and ticket.lost
 
     @property
     def counted(self) -> bool:
@@ -67,28 +76,34 @@ class Permit:
         """Seconds until it is lost to `maxHold`, or to its lease if no renewal gets through. 0 once lost."""
         ticket = self._ticket
         expiry = ticket.gate.expiry(ticket) if ticket and self.counted else math.inf
-        return 0.0 if self.lost else max(expiry - monotonic(), 0.0)
+        return 0.0 if ticket and ticket.lost else max(expiry - monotonic(), 0.0)
 
     def __repr__(self) -> str:
         is_open = self._ticket is not None and self._ticket.holder is not None
         return (
-            f"<Permit of {self._limiter.name}: {'lost' if self.lost else 'open' if is_open else 'not held'}>"
+            f"<Permit of {self._source.name}: {'lost' if self.lost else 'open' if is_open else 'not held'}>"
         )
 
-    # Taking it. The two ways differ only in how they sleep.
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a permit cannot be copied or pickled: each call takes its own")
+
+    # Taking it. The two ways differ only in how they wait.
 
     def __enter__(self) -> Self:
         loop = _get_running_loop()
-        ticket = self._new_ticket((loop and current_task(loop)) or get_ident())
+        self._check_unused(owner := (loop and current_task(loop)) or get_ident())
         try:
-            ticket.gate.enter(ticket)
-            while ticket.pending or ticket.refusal:
-                if not ticket.pending:
-                    ticket = self._handle_refusal(ticket)
-                elif ticket.gate.flush_in_thread(ticket):
-                    sleep_in_thread(ticket)
-                else:
+            outer = blocks.enclosing(owner)
+            ticket = self._enter_gate(self._source._gate(), outer)
+            while True:
+                if not (ticket.is_set or ticket.gate.wait(ticket)):
                     raise RuntimeError("a permit cannot be taken in a signal handler or a finalizer")
+                if ticket.gate.claim(ticket) and ticket.holder:
+                    break
+                ticket = self._try_again(ticket, outer)
+            if self._is_block:
+                self._block = blocks.open_block(ticket, owner, outer, _getframe(1))
+            self._has_run = True
         except BaseException:
             self._give_up()
             raise
@@ -96,57 +111,60 @@ class Permit:
 
     async def __aenter__(self) -> Self:
         loop = get_running_loop()
-        ticket = self._new_ticket(current_task(loop) or get_ident())
+        self._check_unused(owner := current_task(loop) or get_ident())
         try:
-            ticket.gate.enter(ticket)
-            while ticket.pending or ticket.refusal:
-                if ticket.pending:
-                    ticket.gate.flush_soon(loop)
-                    await sleep_in_task(ticket, loop)
-                else:
-                    ticket = self._handle_refusal(ticket)
+            outer = blocks.enclosing(owner)
+            ticket = self._enter_gate(self._source._gate(), outer)
+            while True:
+                if not ticket.is_set and (answer := ticket.gate.wait_async(ticket, loop)):
+                    await answer
+                if ticket.gate.claim(ticket) and ticket.holder:
+                    break
+                ticket = self._try_again(ticket, outer)
+            if self._is_block:
+                self._block = blocks.open_block(ticket, owner, outer, _getframe(1))
+            self._has_run = True
         except BaseException:
             self._give_up()
             raise
         return self
 
-    def _new_ticket(self, owner: Task[Any] | int, fallback: Gate | None = None) -> Ticket:
-        call, site = self._call, self._site
-        if self._ticket is not None and fallback is None:
-            raise RuntimeError("a permit is for one block: call permit() again for each")
-        if call.cancel_on_lost and isinstance(owner, int):
+    def _check_unused(self, owner: blocks.Owner) -> None:
+        if self._call.cancel_on_lost and isinstance(owner, int):
             raise RuntimeError("cancel_on_lost needs an asyncio task; in a thread, read permit.lost")
-        gate = fallback or self._limiter._gate()
-        if outer := innermost.get():
-            outer = own_block(outer, owner)
-            call = count_enclosing(call, gate, outer)
+        try:
+            self._entries.pop()
+        except IndexError:
+            raise RuntimeError("a permit is for one block: call permit() again for each") from None
+        self._owner = owner
 
-        tether = Tether(self, on_dropped)
-        self._ticket = tether.ticket = ticket = Ticket(call, gate)
-        self._owner, tether.site, ticket.holder = owner, site, tether
-        # A generator's caller runs between its steps, so a block in it encloses nothing.
-        if self._may_enclose and not site[0].co_flags & GENERATOR_FLAGS:
-            self._token = innermost.set((ticket, owner, outer))
+    def _enter_gate(self, gate: Gate, outer: tuple[Ticket, ...], earlier: Ticket | None = None) -> Ticket:
+        call = blocks.count_enclosing(self._call, gate, outer) if outer else self._call
+        ticket = Ticket(call, gate, self._source._policy.waits)
+        if earlier:
+            ticket.arrived = earlier.arrived
+        ticket.holder = reference = PermitReference(self, on_dropped)
+        reference.ticket, reference.site = ticket, self._site
+        self._ticket = ticket
+        gate.enter(ticket)
         return ticket
 
-    def _handle_refusal(self, ticket: Ticket) -> Ticket:
-        """Raise the refusal, or return the ticket with which `when_unavailable` goes on."""
-        error, ticket.refusal = ticket.refusal, None
-        assert error is not None
-        policy = self._limiter._when_unavailable
-        is_outage = isinstance(error, BulkheadUnavailableError) and not error.misconfigured
-        if is_outage and policy == "allow":
-            ticket.since, ticket.state = monotonic(), UNCOUNTED
+    def _try_again(self, ticket: Ticket, outer: tuple[Ticket, ...]) -> Ticket:
+        """For a ticket that could not be claimed. Raises, or returns the ticket to go on with."""
+        if ticket.holder is None:
+            raise RuntimeError("the permit was released while its caller waited for it")
+        if ticket.error is None:
+            # It was set aside while this caller was not running.
+            ticket.is_set = False
+            ticket.gate.enter(ticket)
             return ticket
+        gate = self._source._policy.next_gate(ticket)
         ticket.holder = None
-        self._close_block()
-        if is_outage and not isinstance(policy, str):
-            second = self._new_ticket(self._owner, policy._gate())
-            second.arrived = ticket.arrived
-            second.gate.enter(second)
-            return second
+        if gate:
+            return self._enter_gate(gate, outer, ticket)
+        error, ticket.error = ticket.error, None
         error.context = self._call.context
-        self._report_refusal(ticket, error)
+        reports.report_refusal(self._source, ticket, error)
         try:
             raise error
         finally:
@@ -154,24 +172,24 @@ class Permit:
 
     def _give_up(self) -> None:
         self._close_block()
-        if ticket := self._leave():
-            ticket.gate.flush(force=True)
+        if (ticket := self._ticket) and ticket.holder:
+            self._leave(ticket, may_wait=False)
             if hooks:
-                emit(Outcome(self._limiter.name, "cancelled", None, monotonic() - ticket.arrived))
+                reports.report_cancellation(self._source, ticket)
 
     # Giving it back.
 
     def release(self) -> None:
-        """Give the slots back, from any thread. A second call does nothing."""
-        if ticket := self._leave():
-            if ticket.pending:
-                if _get_running_loop() is not None:
-                    # An event loop must not be blocked, so there the release does not wait its turn.
-                    ticket.gate.flush(force=True)
-                elif ticket.gate.flush_in_thread(ticket):
-                    sleep_in_thread(ticket)
+        """Give the slots back, from any thread. A second call does nothing.
+
+        If the permit is still being waited for, that wait ends with RuntimeError.
+        """
+        if (ticket := self._ticket) and ticket.holder:
+            # An event loop must not be blocked, so there the release does not wait its turn.
+            if written := self._leave(ticket, may_wait=_get_running_loop() is None):
+                ticket.gate.wait(written)
             if hooks:
-                self._report_run(ticket)
+                self._report_release(ticket)
 
     async def release_async(self) -> None:
         """Like `release`, but tasks that release together share one write."""
@@ -186,79 +204,45 @@ class Permit:
         if kind is GeneratorExit:
             # A coroutine that is being collected may not await.
             self.release()
-        elif ticket := self._leave():
+        elif (ticket := self._ticket) and ticket.holder:
+            written = self._leave(ticket, may_wait=True)
             try:
-                while ticket.pending:
-                    loop = get_running_loop()
-                    ticket.gate.flush_soon(loop)
-                    if ticket.pending:
-                        await sleep_in_task(ticket, loop)
+                if written and (write := ticket.gate.wait_async(written, get_running_loop())):
+                    await write
             except BaseException:
-                ticket.gate.flush(force=True)
+                ticket.gate.leave(ticket, may_wait=False)
                 raise
             finally:
                 if hooks:
-                    self._report_run(ticket)
+                    self._report_release(ticket)
 
-    def _leave(self) -> Ticket | None:
-        """Return the ticket to the first caller only."""
-        ticket = self._ticket
-        if ticket is None or ticket.holder is None:
-            return None
+    def _leave(self, ticket: Ticket, *, may_wait: bool) -> Signal | None:
         try:
             ticket.holder = None
-            if ticket.state is not UNCOUNTED:
-                ticket.gate.leave(ticket)
+            return None if ticket.state is UNCOUNTED else ticket.gate.leave(ticket, may_wait=may_wait)
         except BaseException:
-            ticket.gate.leave(ticket)
+            ticket.gate.leave(ticket, may_wait=False)
             raise
-        return ticket
 
     def _close_block(self) -> None:
-        token, self._token = self._token, None
-        if token is not None:
-            try:  # noqa: SIM105 - suppress() is slow for a path that every call takes
-                innermost.reset(token)
-            except ValueError:
-                pass  # The block ended in another context than it began in.
+        block, self._block = self._block, None
+        if block is not None:
+            blocks.close_block(block)
 
-    # Telling of it.
+    def _report_release(self, ticket: Ticket) -> None:
+        (reports.report_run if self._has_run else reports.report_cancellation)(self._source, ticket)
+
+    # Losing it.
 
     def _notice_loss(self, cause: str) -> None:
         if self._call.cancel_on_lost and not isinstance(self._owner, int):
             with suppress(RuntimeError):
                 self._owner.get_loop().call_soon_threadsafe(self._cancel_task, self._owner, cause)
-        notifier.submit(partial(self._announce_loss, cause))
+        notifier.submit(partial(reports.report_loss, self._source, self, self._site, cause))
 
     def _cancel_task(self, task: Task[Any], cause: str) -> None:
         if self._ticket and self._ticket.holder:
-            task.cancel(f"the permit of bulkhead {self._limiter.name} was lost: {cause}")
-
-    def _announce_loss(self, cause: str) -> None:
-        limiter = self._limiter
-        log.warning(
-            "a permit of bulkhead %s, taken at %s, was lost: %s", limiter.name, describe(self._site), cause
-        )
-        if limiter._on_lost:
-            limiter._on_lost(self)
-
-    def _report_refusal(self, ticket: Ticket, error: BulkheadError) -> None:
-        if hooks:
-            emit(Outcome(self._limiter.name, "refused", reason_of(error), monotonic() - ticket.arrived))
-        if isinstance(error, BulkheadRejectedError):
-            for callback in self._limiter._rejection_callbacks(ticket.gate):
-                try:
-                    callback(error)
-                except Exception:
-                    log.exception("on_rejected of bulkhead %s failed", self._limiter.name)
-
-    def _report_run(self, ticket: Ticket) -> None:
-        reason = "lost" if ticket.lost else "uncounted" if ticket.state is UNCOUNTED else None
-        emit(
-            Outcome(
-                self._limiter.name, "ran", reason, ticket.since - ticket.arrived, monotonic() - ticket.since
-            )
-        )
+            task.cancel(f"the permit of bulkhead {self._source.name} was lost: {cause}")
 
 
 class AcquiredPermit(Permit):
@@ -266,10 +250,23 @@ class AcquiredPermit(Permit):
 
     __slots__ = ()
 
-    _may_enclose = False
+    _is_block = False
+
+    def _take(self) -> Self:
+        Permit.__enter__(self)
+        self._entries.append(True)
+        return self
+
+    async def _take_async(self) -> Self:
+        await Permit.__aenter__(self)
+        self._entries.append(True)
+        return self
 
     def __enter__(self) -> Self:
-        return self if self._ticket else super().__enter__()
+        self._check_unused(self._owner)
+        if not (self._ticket and self._ticket.holder):
+            raise RuntimeError("the permit has been released: call acquire() again")
+        return self
 
     async def __aenter__(self) -> Self:
-        return self if self._ticket else await super().__aenter__()
+        return self.__enter__()

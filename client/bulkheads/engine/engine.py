@@ -1,314 +1,259 @@
-"""The threads and the lock behind a client.
+"""The lock and the clock behind a client.
 
-Callers write their own batches when the window is open. One thread reads the replies, renews leases and
-keeps time; a second makes connections, which can block.
+The rule for threads: the sessions and the network are touched only inside `Engine.run`, which holds the one
+lock. Any thread may call it, and nothing inside it blocks or runs users' code. Outside it, a caller only
+appends to its session's `arrivals` and `departures`, claims its grant, and waits.
+
+The background thread is one more caller of `run`. It keeps time, and reads when no caller does.
 """
 
 from __future__ import annotations
 
-import logging
 import math
-import selectors
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
+from typing import TypeVar, cast
 
-from bulkheads.engine.line import Line
-from bulkheads.engine.listener import Listener, Ready
+from bulkheads.engine.network import Network
+from bulkheads.engine.pipeline import Pipeline
+from bulkheads.engine.readers import Readers
 from bulkheads.engine.session import Session
-from bulkheads.transport.connection import REPLY_TIMEOUT, Connection
+from bulkheads.runtime import process
+from bulkheads.runtime.threads import BackgroundThread, log, notifier
+from bulkheads.transport.connection import REPLY_TIMEOUT
 from bulkheads.transport.failures import RedisFailure
-from bulkheads.transport.topology import Node, Topology
-from bulkheads.waiting.worker import Forks, Worker, log, log_later, notifier
+from bulkheads.transport.topology import Topology
+from bulkheads.waiting.signals import Signal, wake
+
+T = TypeVar("T")
 
 _TICK = 0.1
 _SHORTEST_SLEEP = 0.002
-_PRIMARY_CHECK_INTERVAL = 1.0
-_SESSIONS_KEPT = 10_000
 
 
 class Engine:
     def __init__(self, topology: Topology) -> None:
-        self.topology = topology.fresh()
-        self.lock = threading.RLock()
+        self.network = Network(topology, self.post)
+        self.readers: Readers | None = None
         self.active: dict[Session, None] = {}
-        """The sessions that need ticks. With none, the engine's thread sleeps."""
-        self.is_closing = False
+        """The sessions that need ticks. With none, the background thread sleeps."""
+        self.obstacle: RedisFailure | None = RedisFailure("the client has not started")
+        """Why the engine cannot work. `start` tries to remove it."""
+        self.closing_cause = ""
+        self.closed = Signal()
+        self.new_lock = threading.Lock
+        """For callers to sleep on. It suits the engine's threads, whatever is monkey-patched later."""
 
-        self._sessions: dict[str, Session] = {}
-        self._forget_at = _SESSIONS_KEPT
-        self._lines: dict[Node, Line] = {}
-        # The thread that is at work under the lock. A finalizer or signal handler may call in on it.
-        self._worker = 0
-        self._mail: deque[Callable[[float], None]] = deque()
-        self._dialler = Worker("bulkheads-dial")
+        self._lock = threading.RLock()
+        # A finalizer or a signal handler may call in on the thread that is inside `run`.
+        self._is_inside = False
+        self._needs_repair = False
+        self._posted: deque[Callable[[float], None]] = deque()
         self._last_tick = self._next_tick = self._close_by = math.inf
-        self._wake_waiters = True
-        self._is_closed = False
-        self._forks = Forks.count
+        self._thread = BackgroundThread("bulkheads-engine", self._work)
+        self._generation = process.generation
 
-        self.listener = Listener(self._read_in_loop)
-        self._thread = threading.Thread(target=self._run, name="bulkheads-engine", daemon=True)
-        self._thread.start()
-
-    # For callers.
-
-    def session(self, name: str) -> Session:
-        if len(self._sessions) > self._forget_at:
-            self._forget_at = 2 * len(self._sessions)
-            self._post(self._forget_idle_sessions)
-        return self._sessions.get(name) or self._sessions.setdefault(name, Session(name, self))
-
-    def caller_may_sleep(self) -> bool:
-        return threading.get_ident() not in (self._worker, self._thread.ident)
-
-    def pump(self, session: Session, window: int) -> bool:
-        caller = threading.get_ident()
-        with self.lock:
-            if self._worker:
+    def run(self, step: Callable[[T, float], None], argument: T) -> bool:
+        """Call `step(argument, now)` under the lock. Returns False at once if this thread is inside."""
+        process.check()
+        with self._lock:
+            if self._is_inside:
                 return False
             try:
-                self._worker = caller
-                if self.is_closing:
-                    session.surrender("its client was closed", wake_waiters=self._wake_waiters)
-                if self._is_closed:
-                    session.dismiss_callers()
-                    return True
-                if session not in self.active:
-                    self._activate(session)
-                session.pump(monotonic(), window)
+                self._is_inside = True
+                now = monotonic()
+                if self._needs_repair:
+                    self._repair(now)
+                step(argument, now)
+                if self.network.needs_tending:
+                    self._tend(now)
             except BaseException:
-                self._activate(session)
-                session.repair(monotonic())
-                self.listener.rouse()
+                self._needs_repair = True
+                self._tick_by(monotonic())
                 raise
             finally:
-                self._worker = 0
-        return caller != self._thread.ident
+                self._is_inside = False
+        return True
 
-    def close(self, *, wake_waiters: bool = True) -> None:
-        """Give back all that is held, and stop. This does not block: `join` does."""
-        self._wake_waiters = wake_waiters
-        self._post(self._begin_closing)
+    # Outside the lock.
 
-    def join(self) -> None:
-        if self.caller_may_sleep():
-            self._thread.join(2 * REPLY_TIMEOUT)
-
-    def disown(self) -> None:
-        """In a forked child: let go of the parent's sockets, and tell Redis nothing."""
-        self.lock, self._worker = threading.RLock(), 0
-        self.is_closing = self._is_closed = True
-        self._wake_waiters = False
-        for session in self._sessions.values():
-            session.ledger.forget()
-        self._close_sockets()
-
-    # Under the lock.
-
-    def line_to(self, node: Node, now: float) -> Line:
-        line = self._lines.get(node) or self._lines.setdefault(node, Line(node))
-        line.wanted = now
-        self._dial_if_due(line, now)
-        return line
-
-    def _activate(self, session: Session) -> None:
-        self.active[session] = None
-        if self._next_tick == math.inf:
-            self.listener.rouse()
-
-    def _dial_if_due(self, line: Line, now: float) -> None:
-        if line.link is None and not line.dialling and now >= line.dial_at:
-            self._dialler.submit(partial(self._dial, line))
-            line.dialling = True
-
-    def _read(self, ready: Ready, now: float) -> bool:
-        """Deliver replies and hints. Returns whether there is work that only a tick does."""
-        needs_tick = False
-        for key, events in ready:
-            line: Line | None = key.data
-            if line and line.link:
-                if events & selectors.EVENT_WRITE:
-                    line.write()
-                for session in line.read(line.link, now):
-                    self.active[session] = None
-                    self._pump(session, now)
-                needs_tick = needs_tick or bool(line.broken) or key.events != line.link.interest
-        return needs_tick
-
-    def _pump(self, session: Session, now: float) -> None:
-        session.pump(now)
-        if session.ledger.is_restating:
-            # A recovery lasts 3 s, so it must not go at the pace of a slow loop.
-            self.listener.take_over()
-        # Only timeouts need to be punctual. Renewals go out with the next tick.
-        if (due := session.ledger.deadlines.first) < self._next_tick:
-            self._next_tick = max(due, now + _SHORTEST_SLEEP)
-
-    # On the thread of an event loop that listens.
-
-    def _read_in_loop(self) -> None:
-        reader = threading.get_ident()
-        with self.lock:
-            if self._worker or self._is_closed:
-                return
-            try:
-                self._worker, due = reader, self._next_tick
-                if self._read(self.listener.selector.select(0), monotonic()) or self._next_tick < due:
-                    self.listener.rouse()
-            except BaseException:
-                for line in self._lines.values():
-                    line.interrupt()
-                for session in self.active:
-                    session.repair(monotonic())
-                self.listener.rouse()
-                raise
-            finally:
-                self._worker = 0
-
-    # On the dialler's thread.
-
-    def _dial(self, line: Line) -> None:
+    def start(self) -> None:
+        """Open what the engine needs. If it cannot, `obstacle` says why, and callers try again."""
         try:
-            result: Connection | RedisFailure = self.topology.connect(line.node)
-        except RedisFailure as failure:
-            result = failure
-        except Exception as error:
-            result = RedisFailure(f"the server does not answer as Redis does: {error!r}", misconfigured=True)
-        self._post(partial(self._on_dialled, line, result))
-        if self._is_closed and isinstance(result, Connection):
-            result.close()
-
-    def _check_primary(self, line: Line, link: Connection) -> None:
-        """Sentinel leaves the old primary writable for a while, so its clients must ask."""
-        if line.link is not link:
+            if self.readers is None:
+                self.run(self._open_readers, None)
+        except OSError as error:
+            self.obstacle = RedisFailure(f"the client cannot open a socket: {error}")
             return
-        try:
-            self.topology.confirm(link)
-        except RedisFailure:
-            self._post(partial(self._on_superseded, line, link))
+        # All at once, so that a limit which is reached later stops neither a reconnection nor `on_lost`.
+        if self.readers and self._thread.start() and self.network.dialler.start():
+            self.obstacle = None
+            notifier.start()
         else:
-            self._dialler.submit(
-                partial(self._check_primary, line, link), monotonic() + _PRIMARY_CHECK_INTERVAL
-            )
+            self.obstacle = RedisFailure("the client cannot start a thread")
 
-    def _post(self, job: Callable[[float], None]) -> None:
-        self._mail.append(job)
-        self.listener.rouse()
+    def catch_up(self) -> None:
+        """For a caller that has waited a while: do the background thread's work if that has not."""
+        if self.obstacle and not self.closing_cause:
+            self.start()
+        if self.obstacle or monotonic() >= self._next_tick + _TICK:
+            self.run(self.serve, ())
 
-    # On the engine's thread.
+    def post(self, step: Callable[[float], None]) -> None:
+        """Have a tick come at once, and call `step(now)`. This takes no lock, so it is safe anywhere."""
+        self._posted.append(step)
+        if self.readers:
+            self.readers.wake_background()
 
-    def _run(self) -> None:
-        while not self._is_closed:
+    def close(self, cause: str) -> None:
+        """Give back all that is held, and stop. This does not block: `closed` is set at the end."""
+        self.closing_cause = cause
+        self.post(self._begin_closing)
+
+    def join_threads(self) -> None:
+        """Once it is closed, wait until none of the library's threads has anything left to do."""
+        self._thread.join(REPLY_TIMEOUT)
+        self.network.dialler.join(REPLY_TIMEOUT)
+        notifier.wait_until_idle(REPLY_TIMEOUT)
+
+    def disown(self, cause: str) -> None:
+        """The other threads are gone, as in a forked child: let go of the sockets, and tell Redis nothing."""
+        self._lock, self._is_inside, self._needs_repair = threading.RLock(), False, False
+        self.closing_cause, self.closed.is_set = cause, True
+        for session in self.active:
+            session.disown(cause)
+        self.active = {}
+        self.network.disown()
+        if self.readers:
+            self.readers.disown()
+
+    def _work(self) -> None:
+        readers = cast(Readers, self.readers)
+        while not self.closed.is_set:
             due = self._next_tick
             try:
-                ready = self.listener.wait(None if due == math.inf else due - monotonic())
+                ready = readers.wait_in_background(None if due == math.inf else due - monotonic())
             finally:
-                Forks.halt_unless(self._forks)
-            with self.lock:
-                self._worker = threading.get_ident()
-                try:
-                    self._serve(ready, monotonic())
-                except Exception as error:
-                    notifier.submit(
-                        partial(log.error, "starting over after an internal error", exc_info=error)
-                    )
-                    self._next_tick = monotonic() + _TICK
-                    for line in self._lines.values():
-                        self._hang_up(line, monotonic())
-                finally:
-                    self._worker = 0
+                process.park_if_outdated(self._generation)
+            try:
+                self.run(self.serve, ready)
+            except Exception as error:
+                notifier.submit(partial(log.error, "starting over after an internal error", exc_info=error))
+                self._next_tick = monotonic() + _TICK
+        readers.close()
 
-    def _serve(self, ready: Ready, now: float) -> None:
-        was_roused = self.listener.answer_bell(ready)
-        needs_tick = self._read(ready, now) or was_roused or self.is_closing
-        if needs_tick or now >= self._next_tick or self._next_tick == math.inf:
+    # Steps for `run`.
+
+    def flush(self, session: Session, now: float, *, at_once: bool = False) -> None:
+        if session not in self.active and not self.closed.is_set:
+            self.active[session] = None
+            self._tick_by(now + _TICK)
+        if self.closing_cause or self.obstacle:
+            self._turn_away(session, now)
+        else:
+            session.flush(now, at_once=at_once)
+        # Only these two need to be punctual. Renewals go out with the next tick.
+        ledger = session.ledger
+        if ledger.table.deadlines.first < self._next_tick or ledger.resend_at < self._next_tick:
+            self._tick_by(max(min(ledger.table.deadlines.first, ledger.resend_at), now + _SHORTEST_SLEEP))
+
+    def flush_at_once(self, session: Session, now: float) -> None:
+        self.flush(session, now, at_once=True)
+
+    def read(self, ready: Iterable[Pipeline], now: float) -> None:
+        for pipeline in ready:
+            for session in pipeline.read(now):
+                self.flush(cast(Session, session), now)
+
+    def _open_readers(self, _: None, now: float) -> None:
+        self.readers = self.readers or Readers(self.network, partial(self.run, self.read))
+
+    def serve(self, ready: Iterable[Pipeline], now: float) -> None:
+        if self.closed.is_set:
+            return
+        self.read(ready, now)
+        if self._posted or now >= self._next_tick or self.closing_cause:
             self._tick(now)
+
+    # Inside the lock.
 
     def _tick(self, now: float) -> None:
         elapsed = min(max(now - self._last_tick, 0.0), 2 * _TICK)
         self._last_tick, self._next_tick = now, now + _TICK
-        while self._mail:
-            self._mail.popleft()(now)
-        for line in self._lines.values():
-            line.on_time(elapsed, now)
-            if line.broken:
-                self._hang_up(line, now)
-            if line.failure:
-                self._dial_if_due(line, now)
+        self._read_leftovers(now)
+        while self._posted:
+            self._posted[0](now)
+            self._posted.popleft()
+        self.network.on_time(elapsed, now)
         for session in list(self.active):
-            session.on_time(elapsed, now)
-            self._pump(session, now)
-            if not session.is_busy(now):
+            session.on_time(now)
+            self.flush(session, now)
+            # It stays a moment longer, so that steady callers need not wake the background thread each time.
+            if not session.is_busy(now) and (now >= session.ledger.next_contact or self.closing_cause):
                 del self.active[session]
-        for line in self._lines.values():
-            if line.link:
-                self.listener.selector.modify(line.link.socket, line.link.interest, line)
 
-        if self.is_closing and (now >= self._close_by or all(map(_is_cut_off, self.active))):
-            self._finish_closing()
-        elif not self.active and not any(line.needs_time for line in self._lines.values()):
+        has_nothing_to_send = self.obstacle or all(session.is_cut_off for session in self.active)
+        if self._close_by < math.inf and (now >= self._close_by or has_nothing_to_send):
+            self._finish_closing(now)
+        elif not (self.active or self.network.needs_ticks):
             self._last_tick = self._next_tick = math.inf
-            self.listener.take_over()
-        elif not self.is_closing:
-            self.listener.invite((ticket for each in self.active for ticket in each.ledger.tickets), now)
+            if self.readers:
+                self.readers.on_idle()
 
-    def _on_dialled(self, line: Line, result: Connection | RedisFailure, now: float) -> None:
-        if line.link is not None and isinstance(result, Connection):
-            result.close()
-            return
-        line.on_dialled(result, now)
-        if isinstance(result, Connection):
-            self.listener.selector.register(result.socket, selectors.EVENT_READ, line)
-            if self.topology.confirm_interval:
-                self._dialler.submit(
-                    partial(self._check_primary, line, result), now + _PRIMARY_CHECK_INTERVAL
-                )
+    def _read_leftovers(self, now: float) -> None:
+        """A reader may be blocked, and a lone thread reads only while it waits."""
+        concerned = [session for each in self.network.watched for session in each.pipeline.read(now)]
+        for session in concerned:
+            self.flush(cast(Session, session), now)
+        if self.readers:
+            self.readers.on_tick(found_unread=bool(concerned))
+
+    def _tick_by(self, due: float) -> None:
+        if due < self._next_tick:
+            self._next_tick = due
+            if self.readers:
+                self.readers.wake_background()
+
+    def _tend(self, now: float) -> None:
+        watched = self.network.watched
+        self.network.tend(now)
+        if self.network.watched is not watched and self.readers:
+            self.readers.on_sockets_changed()
+            # Sessions that lost their connection look for another, and releases may have left the backlog.
+            self._tick_by(now)
+
+    def _repair(self, now: float) -> None:
+        """After an interrupt, which may have cut a write, a read or a ledger's work in half."""
+        self.network.hang_up_all(now)
         for session in self.active:
-            if session.line is line:
-                # Dialling may have shown that its pool is on another node.
-                session.detach(now)
+            session.repair(now)
+        self._needs_repair = False
 
-    def _on_superseded(self, line: Line, link: Connection, now: float) -> None:
-        if line.link is link:
-            log_later(logging.WARNING, "Redis at %s is no longer the primary", link.address)
-            self._hang_up(line, now)
-
-    def _hang_up(self, line: Line, now: float) -> None:
-        if line.link:
-            self.listener.selector.unregister(line.link.socket)
-        line.hang_up(now)
-
-    def _forget_idle_sessions(self, now: float) -> None:
-        """Names may come from requests, so there can be any number. Hanging up ends their subscriptions."""
-        self._sessions = {session.name: session for session in self.active}
-        self._forget_at = max(_SESSIONS_KEPT, 2 * len(self._sessions))
-        for line in self._lines.values():
-            self._hang_up(line, now)
+    def _turn_away(self, session: Session, now: float) -> None:
+        session.take_in(now)
+        if self.closing_cause:
+            session.ledger.close(self.closing_cause)
+        elif self.obstacle:
+            session.fail(self.obstacle, now)
+        if self.obstacle or self.closed.is_set:
+            session.let_releases_return()
+            session.wake_callers()
+        else:
+            session.flush(now, at_once=True)
 
     def _begin_closing(self, now: float) -> None:
-        self.is_closing, self._close_by = True, now + REPLY_TIMEOUT
-        self.listener.take_over()
+        self._close_by = min(self._close_by, now + REPLY_TIMEOUT)
+        if self.readers:
+            self.readers.give_to_background()
+
+    def _finish_closing(self, now: float) -> None:
+        self.closed.is_set = True
         for session in self.active:
-            session.surrender("its client was closed", wake_waiters=self._wake_waiters)
-
-    def _finish_closing(self) -> None:
-        self._is_closed = True
-        for session in self.active:
-            session.surrender("its client was closed", wake_waiters=self._wake_waiters)
-            session.dismiss_callers()
-        self._dialler.stop()
-        self._close_sockets()
-
-    def _close_sockets(self) -> None:
-        self.listener.close()
-        self.topology.close()
-        for line in self._lines.values():
-            if line.link:
-                line.link.close()
-
-
-def _is_cut_off(session: Session) -> bool:
-    return session.line is not None and session.line.failure is not None
+            self._turn_away(session, now)
+        self.network.close(now)
+        wake([self.closed])
+        if self.readers:
+            self.readers.on_sockets_changed()

@@ -1,4 +1,4 @@
-"""What this process holds and awaits in one pool: a state machine with no I/O, clock or lock.
+"""This process's side of the conversation with one pool: a state machine with no I/O, clock or lock.
 
 Batches are numbered, and the pool takes them only in turn. Whatever goes wrong, the cure is the same:
 `restate`, which forgets the batches in flight and tells the pool afresh what is true here.
@@ -9,378 +9,371 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from bulkheads.engine.slots import Slots
+from bulkheads.engine import stalls
+from bulkheads.engine.availability import Availability
+from bulkheads.engine.lease import LEASE_SHARE, RENEWAL_INTERVAL, Lease
+from bulkheads.engine.table import TicketTable
 from bulkheads.errors import BulkheadError, BulkheadNotFoundError, BulkheadUnavailableError, Reason, rejection
 from bulkheads.pool import messages
-from bulkheads.pool.messages import ADMITTED, AGAIN, BATCH_SIZE, QUEUED, Correspondent, Hint, Notice
+from bulkheads.pool.messages import ADMITTED, BATCH_SIZE, QUEUED, Hint, Notice, Reply, SessionCodec
 from bulkheads.spec import Limits
-from bulkheads.waiting.deadlines import Deadlines
-from bulkheads.waiting.ticket import DONE, HOLDING, NEW, SENT, UNCOUNTED, WAITING, Ticket
+from bulkheads.transport.failures import RedisFailure
+from bulkheads.waiting.ticket import HOLDING, NEW, SENT, SET_ASIDE, UNANSWERED, UNCOUNTED, WAITING, Ticket
 
-RENEWAL_INTERVAL = 1.0
 RETRY_INTERVAL = 0.25
-LONGEST_ABSENCE = 600.0
-"""How long a pool that vanished counts as lost. After that, it was probably deleted unseen."""
 
-# The lease ends a little early here, in case this clock runs slower than Redis's.
-_LEASE_SHARE = 0.99
 _REASONS = {reason.value.encode(): reason for reason in Reason}
+_UNKNOWN_LIMITS = Limits(0)
 
 
-class Batch(NamedTuple):
-    number: int
-    sent: float
-    lease: float
-    """The lease that it told the pool of, or 0. No edit can cut that much short."""
-    arguments: messages.Arguments
-    arrivals: Sequence[Ticket] = ()
-    first_slot: int | None = None
-    """Where it starts, if it is a restatement."""
+class Batch:
+    __slots__ = ("arguments", "arrivals", "first_index", "number", "sent")
+
+    def __init__(
+        self,
+        number: int,
+        sent: float,
+        arguments: messages.Arguments,
+        arrivals: Sequence[Ticket] = (),
+        first_index: int | None = None,
+    ) -> None:
+        self.number, self.sent, self.arguments, self.arrivals = number, sent, arguments, arrivals
+        self.first_index = first_index
+        """Where it starts, if it is a restatement."""
 
 
 class Ledger:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.pool = Correspondent(name)
-        self.tickets: dict[Ticket, None] = {}
-        """Every open ticket, in order of arrival. With their states, it is all that `restate` needs."""
-        self.unsent: deque[Ticket] = deque()
+        self.codec = SessionCodec(name)
+        self.table = TicketTable()
+        self.lease = Lease()
+        self.availability = Availability(name)
         self.in_flight: deque[Batch] = deque()
-        self.decided: list[Ticket] = []
-        """Tickets whose callers can be woken."""
-        self.last_queued: Ticket | None = None
-        """The newest waiter, unless a call has been refused since."""
-        self.deadlines = Deadlines()
-        self.lease_end = math.inf
         self.next_contact = 0.0
+        """When to send a batch even if there is nothing to say."""
+        self.resend_at = math.inf
+        """When to send the arrivals that a recovery holds."""
 
-        self._slots = Slots()
-        self._releases: list[int] = []
-        self._number = self._hints = self._timeouts = self._overdue = 0
+        self._number = self._hints = 0
         self._restate_from: int | None = 0
+        self._extras: dict[str, Any] = {}
+        self._offers: list[Notice] = []
         # Until then the pool may hold records that only a restatement will remove.
         self._owes_until = -math.inf
-        self._known_until = -math.inf
-        self._absent_since = math.inf
-        self._oldest_hold = -math.inf
+        self._next_stall_check = 0.0
         self._has_failed = False
+
+    @property
+    def limits(self) -> Limits:
+        return self.codec.limits or _UNKNOWN_LIMITS
 
     @property
     def is_restating(self) -> bool:
         return self._restate_from is not None
 
     def is_busy(self, now: float) -> bool:
-        return bool(self.tickets or self.in_flight) or self.owes_releases(now)
+        return bool(self.table.open or self.in_flight or self._extras) or self.owes_releases(now)
 
     def owes_releases(self, now: float) -> bool:
-        return bool(self._releases) or now < self._owes_until
+        return bool(self.table.releases) or now < self._owes_until
 
-    # What callers do.
+    def awaits(self, batch: Batch) -> bool:
+        return batch in self.in_flight
 
-    def add(self, arrivals: Iterable[Ticket]) -> None:
-        tickets = self.tickets
-        for ticket in arrivals:
-            if ticket.state is NEW and ticket not in tickets:
-                tickets[ticket] = None
-                self.unsent.append(ticket)
-
-    def remove(self, departures: Iterable[Ticket]) -> None:
-        tickets, slots, releases = self.tickets, self._slots.tickets, self._releases
-        for ticket in departures:
-            state, ticket.state = ticket.state, DONE
-            if tickets.pop(ticket, DONE) is None and state is not NEW:
-                slots[ticket.slot] = None
-                releases.append(ticket.slot)
+    def add(self, arrivals: Iterable[Ticket], now: float) -> None:
+        if self.table.add(arrivals):
+            self._start_deadlines(self.table.in_state(WAITING))
+            self.restate(now)
 
     # What is sent.
 
     def next_batch(self, now: float) -> Batch | None:
+        table = self.table
+        if now >= self.resend_at:
+            self.resend_at = math.inf
+            table.line_up_unsent()
         if self._restate_from is not None:
             return self._next_restatement(self._restate_from, now)
-        unsent, releases = self.unsent, self._releases
-        if not (unsent or releases or (self.tickets and now >= self.next_contact)):
+        if not (table.unsent or table.releases or self._extras or (table.open and now >= self.next_contact)):
             return None
-        if len(releases) > BATCH_SIZE:
-            releases, self._releases = releases[:BATCH_SIZE], releases[BATCH_SIZE:]
-        else:
-            self._releases = []
-        slots = self._slots
-        slots.free += releases
-        arrivals = []
-        for _ in range(min(len(unsent), BATCH_SIZE)):
-            if (ticket := unsent.popleft()).state is NEW:
-                arrivals.append(ticket)
         self._number = number = self._number + 1
-        slots.place(arrivals, number)
-        arguments = self.pool.exchange(
-            number, len(slots.tickets), releases, arrivals, self._timeouts, self._overdue
-        )
-        self._timeouts = self._overdue = 0
+        releases, arrivals = table.take_batch(number, BATCH_SIZE)
+        arguments = self.codec.exchange(number, len(table.by_index), releases, arrivals, self._extras)
+        if self._extras:
+            self._extras = {}
         self.next_contact = now + RENEWAL_INTERVAL
-        batch = Batch(number, now, self.pool.lease, arguments, arrivals)
+        batch = Batch(number, now, arguments, arrivals)
         self.in_flight.append(batch)
         return batch
 
-    def _next_restatement(self, first_slot: int, now: float) -> Batch | None:
-        is_wanted = (
-            self.unsent or self._releases or first_slot or (now >= self.next_contact and self.is_busy(now))
-        )
-        if self.in_flight or not is_wanted:
+    def _next_restatement(self, first_index: int, now: float) -> Batch | None:
+        table = self.table
+        is_due = table.unsent or table.releases or first_index or now >= self.next_contact
+        if self.in_flight or not (is_due and self.is_busy(now)):
             return None
-        if self._releases and first_slot == 0:
+        if table.releases and first_index == 0:
             self.restate(now)
         self._has_failed = False
         self._number += 1
-        arguments = self.pool.restatement(self._number, self._slots.tickets, first_slot, now)
+        arguments = self.codec.restatement(self._number, table.by_index, first_index, now)
         self.next_contact = now + RENEWAL_INTERVAL
-        batch = Batch(self._number, now, self.pool.lease, arguments, first_slot=first_slot)
+        batch = Batch(self._number, now, arguments, first_index=first_index)
         self.in_flight.append(batch)
         return batch
 
     def restate(self, now: float, delay: float = 0.0) -> None:
-        """Start over from `tickets`."""
-        if self._releases or any(batch.first_slot is None for batch in self.in_flight):
-            self._owes_until = now + self.pool.lease
-        self.tickets = {ticket: None for ticket in self.tickets if ticket.state not in (DONE, UNCOUNTED)}
-        self._slots = Slots(self.tickets)
-        self._line_up_unsent()
-        self._releases, self._restate_from, self.pool.epoch = [], 0, b""
+        """Start over from the open tickets."""
+        if self.table.releases or any(batch.first_index is None for batch in self.in_flight):
+            self._owes_until = now + self.codec.lease
+        self.table.rebuild()
         self.in_flight.clear()
+        self._restate_from, self.codec.epoch, self._offers = 0, b"", []
         self.next_contact = now + delay
 
     def repair(self, now: float) -> None:
-        """Mend what an interrupt left half done. It may have lost a release or a deadline."""
-        self.remove([ticket for ticket in self.tickets if ticket.refusal])
-        for ticket in self.tickets:
-            if ticket.state is WAITING:
-                self.deadlines.add(ticket, self._limits.queue_timeout)
+        """Mend what an interrupt left half done. It may have lost a release, a deadline or a wake."""
+        table = self.table
+        for ticket in list(table.open):
+            if ticket.error:
+                table.remove(ticket)
+            elif ticket.state is SET_ASIDE or ticket in table.unclaimed:
+                table.to_wake.append(ticket)
+        self._start_deadlines(table.in_state(WAITING))
         self.restate(now)
-        self._owes_until = now + self.pool.lease
-
-    def _line_up_unsent(self) -> None:
-        self.unsent = deque(ticket for ticket in self.tickets if ticket.state is NEW)
+        self._owes_until = now + self.codec.lease
 
     # What is heard.
 
-    def awaits(self, batch: Batch) -> bool:
-        return any(batch is each for each in self.in_flight)
-
-    def on_reply(self, batch: Batch, reply: Any, now: float) -> None:
-        if now >= self.lease_end:
+    def on_reply(self, batch: Batch, answer: Any, now: float) -> None:
+        if now >= self.lease.end:
             self._lapse(now)
         if not self.in_flight or self.in_flight[0] is not batch:
             if self.awaits(batch):
                 self.restate(now)
-            return
-        if type(reply) is not list:
-            self._on_absent(now) if reply == messages.ABSENT else self.restate(now)
-            return
-        if len(reply) > 5:
-            self.pool.accept_terms(reply)
-        lease_end = batch.sent + min(self.pool.lease, batch.lease or math.inf) * _LEASE_SHARE
-        if now >= lease_end:
-            # What it grants may already have been given away, and it may have brought a shorter lease.
-            self.lease_end = min(self.lease_end, lease_end)
+        elif type(answer) is int:
+            if self._renew(batch, now):
+                for ticket in batch.arrivals:
+                    if ticket.state is SENT:
+                        self.table.admit(ticket, now)
+                if answer > self._hints:
+                    self.restate(now)
+        elif type(answer) is list:
+            reply = self.codec.decode_reply(answer)
+            if self._renew(batch, now):
+                self._on_full_reply(batch, reply, now)
+        elif answer == messages.ABSENT:
+            self.availability.on_absent(self.codec.lease, now)
+            self._answer_arrivals(now, and_waiters=self.availability.is_not_found)
+            self._owes_until = -math.inf
+        else:
             self.restate(now)
-            return
-        self.in_flight.popleft()
-        self.lease_end = self._known_until = lease_end
-        self._absent_since = math.inf
 
-        hints, call_again, first, second, notices = reply[:5]
-        if batch.first_slot == 0:
-            self.pool.epoch, self._hints = second, 0
-        if notices:
-            self._on_notices(messages.decode_notices(notices), now)
-        if batch.first_slot is not None:
-            self._on_restated(batch.first_slot + BATCH_SIZE, first)
-        elif second:
-            self._on_outcomes(batch.arrivals, second.split(), first, now)
-        if hints > self._hints:
+    def _renew(self, batch: Batch, now: float) -> bool:
+        """Returns False for a reply so late that what it grants may already have been given away."""
+        lease_end = batch.sent + self.codec.lease * LEASE_SHARE
+        if now >= lease_end:
+            # It may also have brought a shorter lease.
+            self.lease.end = min(self.lease.end, lease_end)
             self.restate(now)
-        elif call_again >= 0:
-            self.next_contact = min(self.next_contact, now + call_again / 1000)
+            return False
+        self.in_flight.popleft()
+        self.lease.end = self.availability.known_until = lease_end
+        if self._offers:
+            offers, self._offers = self._offers, []
+            self._on_notices(offers, now)
+        return True
+
+    def _on_full_reply(self, batch: Batch, reply: Reply, now: float) -> None:
+        if batch.first_index == 0:
+            self.codec.epoch, self._hints = reply.second, 0
+            self.availability.on_pool_found()
+        if reply.notices:
+            self._on_notices(messages.decode_notices(reply.notices), now)
+        call_again = now + reply.call_again / 1000 if reply.call_again >= 0 else math.inf
+        if batch.first_index is not None:
+            self._on_restated(batch.first_index + BATCH_SIZE, reply.first)
+        elif reply.second:
+            self._on_outcomes(batch.arrivals, reply, call_again, now)
+
+        is_stall_check = self._next_stall_check > now
+        if reply.hints > self._hints or (
+            is_stall_check and stalls.set_aside_stalled(self.table, reply.queued, now)
+        ):
+            self.restate(now)
+        elif call_again < self.next_contact:
+            self.next_contact = call_again
+
+    def _on_restated(self, next_index: int, indexes_in_pool: int) -> None:
+        if next_index < indexes_in_pool:
+            self._restate_from = next_index
+        else:
+            self._restate_from, self._owes_until = None, -math.inf
+            self.table.line_up_unsent()
+
+    def _on_outcomes(self, arrivals: Sequence[Ticket], reply: Reply, call_again: float, now: float) -> None:
+        table, order = self.table, reply.first
+        for ticket, outcome in zip(arrivals, reply.second.split(), strict=True):
+            if ticket.state is not SENT:
+                pass
+            elif outcome == ADMITTED:
+                table.admit(ticket, now)
+            elif outcome == QUEUED:
+                self._queue(ticket, order)
+            else:
+                table.unsend(ticket)
+                if outcome == messages.AGAIN:
+                    self.resend_at = now
+                elif outcome == messages.LATER:
+                    self.resend_at = min(self.resend_at, call_again)
+                    self._start_deadlines([ticket])
+                else:
+                    table.refuse(ticket, self._error_for(outcome))
+            order += 1
 
     def on_hint(self, hint: Hint, now: float) -> None:
-        if now >= self.lease_end:
+        if now >= self.lease.end:
             self._lapse(now)
-        if hint.epoch != self.pool.epoch or hint.number <= self._hints:
+        if hint.epoch != self.codec.epoch or hint.number <= self._hints:
             return
         if hint.number > self._hints + 1:
             self.restate(now)
             return
         self._hints = hint.number
-        self.pool.limits = hint.limits or self.pool.limits
+        self.codec.limits = hint.limits or self.codec.limits
         self._on_notices(hint.notices, now)
 
-    def _on_restated(self, next_slot: int, slots_in_pool: int) -> None:
-        if next_slot < slots_in_pool:
-            self._restate_from = next_slot
-        else:
-            self._restate_from, self._owes_until = None, -math.inf
-            self._line_up_unsent()
-
-    def _on_outcomes(self, arrivals: Sequence[Ticket], outcomes: list[bytes], order: int, now: float) -> None:
-        decided, again = self.decided, []
-        for ticket, outcome in zip(arrivals, outcomes, strict=True):
-            if ticket.state is not SENT:
+    def _on_notices(self, notices: Iterable[Notice], now: float) -> None:
+        table = self.table
+        if now >= table.deadlines.first:
+            self._time_out(now)
+        for index, batch, outcome, order in notices:
+            ticket = table.find(index, batch)
+            if ticket is None or ticket.state is SET_ASIDE:
+                pass
+            elif outcome == messages.REVOKED:
+                self._take_back(ticket, "it was revoked")
+            elif ticket.state is HOLDING:
                 pass
             elif outcome == ADMITTED:
-                ticket.since, ticket.state = now, HOLDING
-                decided.append(ticket)
+                table.admit(ticket, now)
+            elif outcome == messages.OFFERED:
+                self._offers.append((index, batch, ADMITTED, 0))
+                if not self.in_flight:
+                    self.next_contact = now
             elif outcome == QUEUED:
                 self._queue(ticket, order)
-            elif outcome == AGAIN:
-                self._slots.vacate(ticket)
-                ticket.state = NEW
-                again.append(ticket)
+            elif outcome == messages.AGAIN:
+                table.unsend(ticket)
             else:
-                self._slots.vacate(ticket)
-                ticket.state = NEW
-                self._refuse(ticket, self._error_for(outcome))
-            order += 1
-        if again:
-            self.unsent.extendleft(reversed(again))
+                table.refuse(ticket, self._error_for(outcome))
 
-    def _on_notices(self, notices: Iterable[Notice], now: float) -> None:
-        if now >= self.deadlines.first:
-            self._time_out(now)
-        for slot, born, outcome, order in notices:
-            ticket = self._slots.find(slot, born)
-            if ticket is None:
-                continue
-            if ticket.state is HOLDING:
-                if outcome == messages.REVOKED:
-                    self._take_back(ticket, "it was revoked")
-            elif outcome == ADMITTED:
-                ticket.since, ticket.state = now, HOLDING
-                self.decided.append(ticket)
-            elif outcome == QUEUED:
-                self._queue(ticket, order)
-            elif outcome == AGAIN:
-                self._slots.vacate(ticket)
-                ticket.state = NEW
-            elif outcome == messages.REVOKED:
-                # Revoked before its caller heard of the grant, so it asks again.
-                ticket.state, self._slots.tickets[slot] = NEW, None
-                self._releases.append(slot)
-                self.unsent.append(ticket)
-            else:
-                self._refuse(ticket, self._error_for(outcome))
+    def on_session_ended(self, session: str) -> None:
+        """The process behind another session is known to have ended."""
+        self._extras.setdefault("ended", []).append(session)
 
-    def _on_absent(self, now: float) -> None:
-        self._absent_since = min(self._absent_since, now)
-        if now < self._known_until and now < self._absent_since + LONGEST_ABSENCE:
-            self.fail("Redis has lost its pool, and the operator has not restored it yet", now)
-        else:
-            for ticket in [ticket for ticket in self.tickets if ticket.state is not HOLDING]:
-                self._refuse(ticket, BulkheadNotFoundError(self.name))
-            self.restate(now, RETRY_INTERVAL)
-        self._owes_until = -math.inf
+    # When Redis cannot decide.
 
-    def fail(self, cause: str, now: float, *, misconfigured: bool = False) -> None:
+    def fail(self, failure: RedisFailure, now: float, *, and_waiters: bool = False) -> None:
         """Answer the arrivals. Holders carry on, and waiters keep their places."""
-        self._refuse_unavailable(list(self.tickets), cause, misconfigured, now)
-        self.restate(now, RETRY_INTERVAL)
-        self._has_failed = True
+        self.availability.on_failure(failure, self.codec.lease, now)
+        self._answer_arrivals(now, and_waiters=and_waiters)
 
-    def stay_failed(self, cause: str, now: float, *, misconfigured: bool = False) -> None:
+    def stay_failed(self, failure: RedisFailure, now: float) -> None:
         """Like `fail`, for an outage that goes on: its cost does not grow with the waiters."""
-        if self._has_failed:
-            self._refuse_unavailable(self.unsent, cause, misconfigured, now)
-            self.unsent.clear()
+        if not self._has_failed or failure.misconfigured == self.availability.is_outage:
+            self.fail(failure, now)
         else:
-            self.fail(cause, now, misconfigured=misconfigured)
+            self.availability.on_failure(failure, self.codec.lease, now)
+            self._hold_or_refuse(self.table.unsent, now)
+            self.table.unsent.clear()
 
-    def _refuse_unavailable(
-        self, tickets: Iterable[Ticket], cause: str, misconfigured: bool, now: float
-    ) -> None:
-        if now < self._known_until:
-            self._known_until = now + self.pool.lease
-        observing = self.pool.limits is not None and self.pool.limits.mode == "Observe" and not misconfigured
+    def _answer_arrivals(self, now: float, *, and_waiters: bool) -> None:
+        self._hold_or_refuse(self.table.in_state(*UNANSWERED if and_waiters else (NEW, SENT)), now)
+        self.restate(now, RETRY_INTERVAL)
+        # Those that are held go with the next restatement that succeeds, and must not hasten it.
+        self.table.unsent.clear()
+        self._extras, self._has_failed = {}, True
+
+    def _hold_or_refuse(self, tickets: Iterable[Ticket], now: float) -> None:
+        availability = self.availability
+        lets_all_run = availability.is_outage and self.limits.mode == "Observe"
         for ticket in tickets:
-            if ticket.state is NEW or ticket.state is SENT:
-                self._refuse(ticket, BulkheadUnavailableError(self.name, cause, misconfigured))
-                if observing:
-                    ticket.since, ticket.refusal, ticket.state = now, None, UNCOUNTED
+            if ticket.state not in UNANSWERED:
+                pass
+            elif availability.holds(ticket, now) and not lets_all_run:
+                self._start_deadlines([ticket])
+            else:
+                self.table.refuse(ticket, availability.error())
+                if lets_all_run:
+                    ticket.state = UNCOUNTED
+
+    def close(self, cause: str) -> None:
+        """End every ticket, because nothing will renew them."""
+        for ticket in list(self.table.open):
+            if ticket.state is HOLDING and not self.table.set_aside(ticket):
+                self.table.take_back(ticket, cause)
+            else:
+                self.table.refuse(ticket, BulkheadUnavailableError(self.name, cause, misconfigured=True))
 
     # What time does.
 
     def on_time(self, now: float) -> None:
-        if now >= self.lease_end:
+        table = self.table
+        if now >= self.lease.end:
             self._lapse(now)
         self._time_out(now)
-        max_hold = self.pool.limits and self.pool.limits.max_hold
-        if max_hold and now >= self._oldest_hold + max_hold:
-            holders = [ticket for ticket in self.tickets if ticket.state is HOLDING]
-            for ticket in holders:
-                if now >= ticket.since + max_hold:
-                    self._overdue += 1
-                    self._take_back(ticket, "it outlived maxHold")
-            self._oldest_hold = min(
-                (ticket.since for ticket in holders if ticket.state is HOLDING), default=now
-            )
-        if not self.tickets:
-            self.deadlines.clear()
-            self.last_queued = None
-            if not self._releases and len(self._slots.tickets) > BATCH_SIZE:
-                self._slots, self.tickets = Slots(), {}
-
-    def surrender(self, cause: str) -> None:
-        """End every ticket, because nothing will renew them."""
-        for ticket in list(self.tickets):
-            if ticket.state is HOLDING:
-                self._take_back(ticket, cause)
-            else:
-                self._refuse(ticket, BulkheadUnavailableError(self.name, cause, misconfigured=True))
-
-    def forget(self) -> None:
-        """In a forked child, where the tickets are the parent's to renew and to release."""
-        for ticket in self.tickets:
-            ticket.state, ticket.lost = UNCOUNTED, True
-        self.tickets, self.decided = {}, []
+        if max_hold := self.limits.max_hold:
+            for ticket in self.lease.overdue_holders(table, max_hold, now):
+                self._tally("max_hold")
+                self._take_back(ticket, "it outlived maxHold")
+        if table.unclaimed and now >= self._next_stall_check and stalls.overdue_grants(table, now):
+            # Any extra gets a full reply, which says whether others wait.
+            self._extras["report"], self._next_stall_check = True, now + stalls.STALLED_AFTER
+        if not table.open:
+            table.deadlines.sweep()
+            if not table.releases and len(table.by_index) > BATCH_SIZE:
+                table.rebuild()
 
     def _lapse(self, now: float) -> None:
-        """The holders stay in the ledger: they still run, and the pool will count them again."""
-        for ticket in self.tickets:
-            if ticket.state is HOLDING:
-                ticket.lose("Redis was not reached for a whole lease")
-        self.lease_end = math.inf
+        self.lease.lapse(self.table)
         self.restate(now)
 
     def _time_out(self, now: float) -> None:
-        for ticket in self.deadlines.due(now):
-            self._timeouts += 1
-            self._refuse(ticket, rejection(self.name, Reason.TIMEOUT, self._limits))
+        for ticket in self.table.deadlines.due(now):
+            if self.availability.is_obstructed and ticket.state in (NEW, SENT):
+                self.table.refuse(ticket, self.availability.error())
+            else:
+                self._tally(Reason.TIMEOUT.value)
+                self.table.refuse(ticket, rejection(self.name, Reason.TIMEOUT, self.limits))
 
     # Shared steps.
 
-    @property
-    def _limits(self) -> Limits:
-        assert self.pool.limits is not None
-        return self.pool.limits
-
     def _queue(self, ticket: Ticket, order: int) -> None:
-        ticket.order, ticket.state, self.last_queued = order, WAITING, ticket
-        self.deadlines.add(ticket, self._limits.queue_timeout)
+        ticket.order, ticket.state = order, WAITING
+        self.table.deadlines.add(ticket, self.limits.queue_timeout)
 
-    def _refuse(self, ticket: Ticket, error: BulkheadError) -> None:
-        ticket.refusal, self.last_queued = error, None
-        self.decided.append(ticket)
-        self.remove([ticket])
+    def _start_deadlines(self, tickets: Iterable[Ticket]) -> None:
+        for ticket in tickets:
+            self.table.deadlines.add(ticket, self.limits.queue_timeout)
 
     def _take_back(self, ticket: Ticket, cause: str) -> None:
-        ticket.lose(cause)
-        self.remove([ticket])
-        ticket.state = UNCOUNTED
+        if ticket.state is HOLDING and not self.table.unclaimed.pop(ticket, False):
+            self.table.take_back(ticket, cause)
+        else:
+            # Its body has not begun, so it asks again.
+            self.table.unsend(ticket, is_recorded=True)
+            self.table.unsent.append(ticket)
+
+    def _tally(self, name: str) -> None:
+        tallies = self._extras.setdefault("tallies", {})
+        tallies[name] = tallies.get(name, 0) + 1
 
     def _error_for(self, outcome: bytes) -> BulkheadError:
         if outcome == messages.NOT_FOUND:
-            self._known_until = -math.inf
+            self.availability.on_deleted()
             return BulkheadNotFoundError(self.name)
-        if outcome == messages.RECOVERING:
-            return BulkheadUnavailableError(self.name, "its pool is counting its holders after a Redis fault")
         # A reason that a later version added is still a rejection.
-        return rejection(self.name, _REASONS.get(outcome, Reason.FULL), self._limits)
+        return rejection(self.name, _REASONS.get(outcome, Reason.FULL), self.limits)

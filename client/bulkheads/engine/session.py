@@ -1,29 +1,23 @@
-"""The gate of one pool: it moves tickets into the ledger, and the ledger's batches onto a line."""
+"""This process in one pool: it moves callers' tickets into the ledger, and the ledger's batches to Redis."""
 
 from __future__ import annotations
 
 import logging
-import math
-from asyncio import AbstractEventLoop
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hiredis import ReplyError
 
-from bulkheads.engine.carpool import Carpool
 from bulkheads.engine.ledger import Batch, Ledger
-from bulkheads.engine.line import Line
-from bulkheads.engine.listener import no_loop
-from bulkheads.pool.messages import Hint
+from bulkheads.engine.network import Network
+from bulkheads.engine.pipeline import Pipeline
+from bulkheads.engine.retries import Retries
+from bulkheads.pool.messages import ABSENT, UNSUPPORTED, Hint
+from bulkheads.runtime.threads import log_later
 from bulkheads.transport.connection import REPLY_TIMEOUT
 from bulkheads.transport.failures import RedisFailure, Remedy, classify
-from bulkheads.transport.topology import Node
-from bulkheads.waiting.sleep import wake
-from bulkheads.waiting.ticket import HOLDING, Ticket
-from bulkheads.waiting.worker import log_later
-
-if TYPE_CHECKING:
-    from bulkheads.engine.engine import Engine
+from bulkheads.transport.topology import Node as Address
+from bulkheads.waiting.signals import Signal, wake
+from bulkheads.waiting.ticket import Ticket
 
 WINDOW = 2
 """Batches in flight. Two let a lone caller's acquire follow its release; with more callers, what
@@ -31,222 +25,175 @@ arrives meanwhile makes one larger batch."""
 
 _NO_WINDOW = 1 << 30
 _MIGRATION_PAUSE = 0.02
-_ROUTINE_SETBACKS = 2  # Scripts to load, say, and a session that has lapsed.
+_NO_DECISION = RedisFailure("Redis gave no decision in time")
+
+
+class Release(Signal):
+    """Set once Redis has been sent the end of the ticket, or cannot be."""
+
+    __slots__ = ("ticket",)
+
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket, self.is_set, self.waker = ticket, False, None
 
 
 class Session:
-    """Callers only append to `_arrivals` and `_departures`. All else happens under the engine's lock."""
-
-    def __init__(self, name: str, engine: Engine) -> None:
+    def __init__(self, name: str, network: Network) -> None:
         self.name = name
+        self.arrivals: list[Ticket] = []
+        self.departures: list[Release] = []
+        """Callers append to these two without the lock."""
         self.ledger = Ledger(name)
-        self.line: Line | None = None
-        self._engine = engine
-        self._listener = engine.listener
-        self._carpool = Carpool(self.ledger)
-        self._was_alone = True
-        self._arrivals: list[Ticket] = []
-        self._departures: list[Ticket] = []
-        self._unwritten: list[Ticket] = []
-        self._flushing_loop: AbstractEventLoop | None = None
-        self._asked_to: Node | None = None
-        self._paused_until = 0.0
-        self._stalled = 0.0
-        self._setbacks = 0
-        self._last_error = ""
+        self.codec = self.ledger.codec
+        self.pipeline: Pipeline | None = None
+        self.is_cut_off = False
+        self.last_woken = 0
+        """How many callers were last woken together."""
+        self._network = network
+        self._retries = Retries()
+        self._unwritten: list[Release] = []
+        self._unwritten_since = self._paused_until = 0.0
+        self._asked_to: Address | None = None
+        self._last_failure = ""
 
-    # The gate.
+    def is_busy(self, now: float) -> bool:
+        return bool(self.arrivals or self.departures or self._unwritten) or self.ledger.is_busy(now)
 
-    def enter(self, ticket: Ticket) -> None:
-        self._arrivals.append(ticket)
-
-    def leave(self, ticket: Ticket) -> None:
-        ticket.pending = True
-        self._departures.append(ticket)
-
-    def flush(self, *, force: bool = False) -> bool:
-        engine = self._engine
-        self._carpool.depart()
-        if force or len(self.ledger.in_flight) < WINDOW or engine.is_closing:
-            return engine.pump(self, _NO_WINDOW if force else WINDOW)
-        # The next reply will flush.
-        return engine.caller_may_sleep()
-
-    def flush_in_thread(self, ticket: Ticket) -> bool:
-        if self._listener.caller is not no_loop:
-            self._listener.note_caller(None)
-        if self.ledger.last_queued and self._engine.caller_may_sleep() and self._carpool.ride(ticket):
-            return True
-        return self.flush()
-
-    def flush_soon(self, loop: AbstractEventLoop) -> None:
-        if self._listener.caller() is not loop:
-            self._listener.note_caller(loop)
-        is_alone = self._was_alone and len(self.ledger.tickets) + len(self._arrivals) <= 1
-        if is_alone or self not in self._engine.active:
-            self.flush()
-        elif self._flushing_loop is not loop:
-            self._flushing_loop = loop
-            loop.call_soon(self._flush_for_loop)
-
-    def _flush_for_loop(self) -> None:
-        self._flushing_loop = None
-        self.flush()
-
-    def is_lost(self, ticket: Ticket) -> bool:
-        # Under the lock, so that a reply which is being read cannot make a lost permit good again.
-        if ticket.state is HOLDING and not ticket.lost and monotonic() >= self.ledger.lease_end:
-            with self._engine.lock:
-                if monotonic() >= self.ledger.lease_end:
-                    ticket.lose("Redis was not reached for a whole lease")
-        return ticket.lost
-
-    def expiry(self, ticket: Ticket) -> float:
-        limits = self.ledger.pool.limits
-        return min(self.ledger.lease_end, ticket.since + ((limits and limits.max_hold) or math.inf))
-
-    # Under the engine's lock.
-
-    def pump(self, now: float, window: int = WINDOW) -> None:
+    def flush(self, now: float, *, at_once: bool = False) -> None:
         """Take in what callers brought, send what the window allows, and wake whoever has an answer."""
         ledger = self.ledger
-        if self._departures or not self._carpool.holds_arrivals:
-            self._take_in()
-        line = self.line
-        if line is None or line.link is None:
-            line = self._find_line(now)
-        link = line and line.link
-        if line and link:
+        if self.arrivals or self.departures:
+            self.take_in(now)
+        if pipeline := self.pipeline or self._find_pipeline(now):
+            window = _NO_WINDOW if at_once else WINDOW
             while (
                 len(ledger.in_flight) < window
                 and now >= self._paused_until
                 and (batch := ledger.next_batch(now))
             ):
-                line.send(link, self, batch, self._asked_to is not None)
-            if link.backlog or line.broken:
-                self._listener.rouse()
-            elif self._unwritten and not ledger.owes_releases(now):
-                self._let_leavers_go()
-        elif line is None or line.failure:
-            self._let_leavers_go()
-        if ledger.decided:
-            self._was_alone = len(ledger.decided) == 1
-            if not self._was_alone:
-                self._carpool.note_woken(ledger.decided)
-            wake(ledger.decided)
-            ledger.decided = []
+                pipeline.send(self, batch, self._asked_to is not None)
+            if self._unwritten and not (
+                ledger.owes_releases(now) or pipeline.connection.backlog or pipeline.broken
+            ):
+                self.let_releases_return()
+        if ledger.table.to_wake:
+            self.wake_callers()
 
-    def _take_in(self) -> None:
-        self._carpool.depart()
+    def take_in(self, now: float) -> None:
         # Copied first and deleted last, so that an interrupt in between loses no ticket.
-        if arrivals := self._arrivals[:]:
-            self.ledger.add(arrivals)
-            del self._arrivals[: len(arrivals)]
-        if departures := self._departures[:]:
-            self.ledger.remove(departures)
+        if arrivals := self.arrivals[:]:
+            self.ledger.add(arrivals, now)
+            del self.arrivals[: len(arrivals)]
+        if departures := self.departures[:]:
+            for release in departures:
+                self.ledger.table.remove(release.ticket)
+            if not self._unwritten:
+                self._unwritten_since = now
             self._unwritten += departures
-            del self._departures[: len(departures)]
+            del self.departures[: len(departures)]
 
-    def _find_line(self, now: float) -> Line | None:
-        if not self.ledger.is_busy(now):
-            return None
-        node = self._asked_to or self._engine.topology.route(self.ledger.pool.keys[0])
-        line = self.line = self._engine.line_to(node, now)
-        if line.failure:
-            self._asked_to = None
-            self.ledger.stay_failed(str(line.failure), now, misconfigured=line.failure.misconfigured)
-        return line
-
-    def _let_leavers_go(self) -> None:
-        self.ledger.decided += self._unwritten
+    def let_releases_return(self) -> None:
+        self.ledger.table.to_wake += self._unwritten
         self._unwritten = []
+
+    def wake_callers(self) -> None:
+        table = self.ledger.table
+        self.last_woken = len(table.to_wake)
+        wake(table.to_wake)
+        table.to_wake = []
+
+    def _find_pipeline(self, now: float) -> Pipeline | None:
+        if not self.ledger.is_busy(now):
+            self.let_releases_return()
+            return None
+        address = self._asked_to or self._network.topology.route(self.codec.keys[0])
+        node = self._network.node_at(address, now)
+        self.is_cut_off = node.failure is not None
+        if node.failure:
+            self._asked_to = None
+            self.ledger.stay_failed(node.failure, now)
+            self.let_releases_return()
+        elif node.pipeline:
+            self.pipeline = node.pipeline
+            self.ledger.availability.server_started = node.pipeline.connection.server_started
+        return self.pipeline
+
+    def on_time(self, now: float) -> None:
+        self.ledger.on_time(now)
+        if self._unwritten and now >= self._unwritten_since + REPLY_TIMEOUT:
+            self.let_releases_return()
+
+    def repair(self, now: float) -> None:
+        self.pipeline = None
+        self.ledger.repair(now)
+
+    def disown(self, cause: str) -> None:
+        """In a forked child, where the tickets are the parent's to renew and to release."""
+        table = self.ledger.table
+        for ticket in (*table.open, *self.arrivals):
+            ticket.disown(cause)
+            ticket.lost = True
+        table.open, table.to_wake, self.arrivals[:] = {}, [], []
+        table.unclaimed.clear()
+
+    # What its pipeline delivers.
 
     def on_reply(self, batch: Batch, reply: Any, now: float) -> None:
         self.ledger.on_reply(batch, reply, now)
-        if type(reply) is not list:
-            self._setbacks += 1
-            if reply == b"absent":
-                self._stalled = 0.0
-                self._let_leavers_go()
-        elif batch.first_slot != 0:
-            self._stalled, self._setbacks, self._last_error = 0.0, 0, ""
+        if reply == ABSENT:
+            self.let_releases_return()
+        elif type(reply) is bytes:
+            self._retry(_NO_DECISION, now)
+        elif self._retries.count and (batch.first_index != 0 or not self.ledger.table.unsent):
+            self._retries.count, self._last_failure = 0, ""
 
-    def on_hint(self, message: bytes, now: float) -> None:
-        self.ledger.on_hint(Hint.decode(message), now)
+    def on_message(self, channel: bytes, message: bytes, now: float) -> None:
+        if channel == self.codec.channel:
+            self.ledger.on_hint(Hint.decode(message), now)
+        elif ended := self.codec.ended_session(message):
+            self.ledger.on_session_ended(ended)
 
-    def on_error(self, line: Line, batch: Batch, error: ReplyError, now: float) -> None:
+    def on_error(self, pipeline: Pipeline, batch: Batch, error: ReplyError, now: float) -> None:
         if not self.ledger.awaits(batch):
             return
-        self._setbacks += 1
-        code = str(error).partition(" ")[0]
-        try:
-            if code == "NOSCRIPT":
-                line.load_scripts()
-            elif code in ("MOVED", "ASK"):
-                node, _ = self._engine.topology.redirect(self.ledger.pool.keys[0], line.node, str(error))
-                self._asked_to, self.line = (node if code == "ASK" else None), None
-            elif classify(error)[0] is Remedy.RECONNECT:
-                # The primary has moved, or the login has expired. A new connection finds out.
-                line.broken = classify(error)[1]
-            elif code == "TRYAGAIN":
-                self._paused_until = now + _MIGRATION_PAUSE
-            else:
-                raise classify(error)[1]
-        except RedisFailure as failure:
-            self._fail(failure, now)
-        else:
-            self._last_error = str(classify(error)[1])
-            self.ledger.restate(now)
-
-    def on_time(self, elapsed: float, now: float) -> None:
-        ledger = self.ledger
-        ledger.on_time(now)
-        # A driver may be held up, by a signal handler for one.
-        self._carpool.depart()
-        if not ledger.tickets:
-            self._carpool.note_woken([])
-        self._stalled = (
-            self._stalled + elapsed if ledger.unsent or ledger.in_flight or self._unwritten else 0.0
-        )
-        # A silent line is noticed first. This is for one that answers, but never with a decision.
-        if self._stalled < REPLY_TIMEOUT + 0.2:
+        remedy, failure = classify(error)
+        if remedy is Remedy.NONE:
+            self.fail(failure, now, and_waiters=str(error).startswith(UNSUPPORTED))
             return
-        if ledger.in_flight and self.line and self.line.is_answering and self._setbacks <= _ROUTINE_SETBACKS:
-            # Its batch is only waiting behind those of other pools.
-            self._let_leavers_go()
+        if remedy is Remedy.LOAD_SCRIPTS:
+            pipeline.load_scripts()
+        elif remedy is Remedy.RECONNECT:
+            pipeline.break_off(RedisFailure(str(failure)))
+        elif remedy is Remedy.RETRY:
+            self._paused_until = now + _MIGRATION_PAUSE
         else:
-            self._fail(RedisFailure(self._last_error or "Redis gave no decision in time"), now)
-
-    def is_busy(self, now: float) -> bool:
-        return bool(self._arrivals or self._departures or self._unwritten) or self.ledger.is_busy(now)
+            try:
+                address, is_importing = self._network.topology.redirect(
+                    self.codec.keys[0], pipeline.address, str(error)
+                )
+            except RedisFailure as not_a_cluster:
+                self.fail(not_a_cluster, now)
+                return
+            self._asked_to, self.pipeline = address if is_importing else None, None
+        self._retry(failure, now)
 
     def detach(self, now: float) -> None:
-        self.line = None
-        self._setbacks += bool(self.ledger.in_flight)
-        self.ledger.restate(now)
+        pipeline, self.pipeline = self.pipeline, None
+        if self.ledger.in_flight:
+            self._retry((pipeline and pipeline.broken) or _NO_DECISION, now)
+        else:
+            self.ledger.restate(now)
 
-    def repair(self, now: float) -> None:
-        """After an interrupt, which may have cut a write, a read or the ledger's work in half."""
-        if self.line:
-            self.line.interrupt()
-        self.ledger.repair(now)
+    def _retry(self, failure: RedisFailure, now: float) -> None:
+        if self._retries.is_one_too_many(now):
+            self.fail(failure, now)
+        else:
+            self.ledger.restate(now)
 
-    def surrender(self, cause: str, *, wake_waiters: bool) -> None:
-        self._take_in()
-        decided = self.ledger.decided[:]
-        self.ledger.surrender(cause)
-        if not wake_waiters:
-            self.ledger.decided = decided
-
-    def dismiss_callers(self) -> None:
-        """For an engine that has no line any more."""
-        self._let_leavers_go()
-        wake(self.ledger.decided)
-        self.ledger.decided = []
-
-    def _fail(self, failure: RedisFailure, now: float) -> None:
-        if str(failure) != self._last_error:
+    def fail(self, failure: RedisFailure, now: float, *, and_waiters: bool = False) -> None:
+        if str(failure) != self._last_failure:
             log_later(logging.WARNING, "bulkhead %s is unavailable: %s", self.name, failure)
-        self._stalled, self._last_error = 0.0, str(failure)
-        self.ledger.fail(str(failure), now, misconfigured=failure.misconfigured)
-        self._let_leavers_go()
+        self._last_failure = str(failure)
+        self._retries.is_one_too_many(now)
+        self.ledger.fail(failure, now, and_waiters=and_waiters)
+        self.let_releases_return()

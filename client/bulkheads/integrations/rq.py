@@ -14,15 +14,10 @@ from rq.timeouts import JobTimeoutException
 
 from bulkheads import Bulkhead, LocalBulkhead
 from bulkheads.integrations._deferral import SINCE, Delivery, F, JobOptions, limiter, log
-from bulkheads.pool.scripts import script
 
 __all__ = ["limit"]
 
 _SYNCHRONOUS_WORKER = "sync"  # What Queue(is_async=False) calls itself.
-
-# RQ forks for each job. Read in a worker that imports this first, the Lua is not read again by every job.
-script("exchange")
-script("restate")
 
 
 def limit(bulkhead: Bulkhead | LocalBulkhead | str, /, **options: Unpack[JobOptions]) -> Callable[[F], F]:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 import weakref
-from asyncio import AbstractEventLoop
+from asyncio import AbstractEventLoop, Future
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,11 +13,20 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from bulkheads.local.rules import LocalPool
+from bulkheads.runtime import process
+from bulkheads.runtime.threads import Worker
 from bulkheads.spec import Limits
 from bulkheads.status import Status
-from bulkheads.waiting.sleep import wake
-from bulkheads.waiting.ticket import UNCOUNTED, Ticket
-from bulkheads.waiting.worker import Worker
+from bulkheads.waiting.signals import (
+    CHECK_INTERVAL,
+    UNAIDED_CHECK_INTERVAL,
+    Signal,
+    check_until_set,
+    sleep_in_task,
+    sleep_in_thread,
+    wake,
+)
+from bulkheads.waiting.ticket import Ticket
 
 T = TypeVar("T")
 
@@ -26,116 +34,119 @@ _alarms = Worker("bulkheads-alarm")
 _gates: weakref.WeakSet[LocalGate] = weakref.WeakSet()
 
 
-def _locked(step: Callable[[LocalPool, T], None]) -> Callable[[LocalGate, T], None]:
-    """Make a method of the gate from a step of the pool."""
-
-    def method(gate: LocalGate, argument: T) -> None:
-        pool = gate._pool
-        with gate._lock:
-            if gate._is_busy:
-                gate._postponed.append(partial(step, pool, argument))
-                return
-            try:
-                gate._is_busy = True
-                step(pool, argument)
-                if pool.decided or gate._postponed or pool.due < gate._alarm:
-                    gate._follow_up()
-            except BaseException:
-                pool.rebuild()
-                pool.decided += pool.holders()
-                gate._follow_up()
-                raise
-            finally:
-                gate._is_busy = False
-
-    return method
-
-
 class LocalGate:
-    enter = _locked(LocalPool.arrive)
-    leave = _locked(LocalPool.depart)
-    _take_back_all = _locked(LocalPool.take_back_all)
-    _set_limits = _locked(LocalPool.resize)
-    _on_time = _locked(LocalPool.on_time)
+    """The pool is changed only inside `run`, which holds the lock."""
 
-    def __init__(self, name: str, limits: Limits) -> None:
-        self.name = name
-        self._start(limits)
+    def __init__(self, pool: LocalPool) -> None:
+        self.name = pool.name
+        self.pool = pool
+        self._make_lock()
         _gates.add(self)
 
-    def _start(self, limits: Limits) -> None:
-        self._pool = LocalPool(self.name, limits)
+    def _make_lock(self) -> None:
         self._lock = threading.RLock()
-        # A finalizer or a signal handler may call in while this thread is inside the lock.
-        self._is_busy = False
+        # A finalizer or a signal handler may call in on the thread that is inside `run`.
+        self._is_inside = False
         self._postponed: list[Callable[[], None]] = []
         self._alarm = math.inf
 
     @property
     def limits(self) -> Limits:
-        return self._pool.limits
+        return self.pool.limits
 
-    def flush(self, *, force: bool = False) -> bool:
+    def run(self, step: Callable[[T], None], argument: T) -> None:
+        process.check()
+        pool = self.pool
         with self._lock:
-            return not self._is_busy
+            if self._is_inside:
+                self._postponed.append(partial(step, argument))
+                return
+            try:
+                self._is_inside = True
+                step(argument)
+                if pool.to_wake or self._postponed or pool.due < self._alarm:
+                    self._follow_up()
+            except BaseException:
+                pool.rebuild()
+                pool.to_wake += pool.holders()
+                self._follow_up()
+                raise
+            finally:
+                self._is_inside = False
 
-    def flush_in_thread(self, ticket: Ticket) -> bool:
-        return self.flush()
+    def enter(self, ticket: Ticket) -> None:
+        self.run(self.pool.arrive, ticket)
 
-    def flush_soon(self, loop: AbstractEventLoop) -> None:
-        """Everything is decided in `enter` and `leave`."""
+    def claim(self, ticket: Ticket) -> bool:
+        return ticket.error is None
 
-    def is_lost(self, ticket: Ticket) -> bool:
-        return ticket.lost
+    def leave(self, ticket: Ticket, *, may_wait: bool) -> None:
+        self.run(self.pool.depart, ticket)
+
+    def wait(self, signal: Signal) -> bool:
+        with self._lock:
+            if self._is_inside:
+                return False
+        while not signal.is_set:
+            interval = CHECK_INTERVAL if _alarms.is_running else UNAIDED_CHECK_INTERVAL
+            sleep_in_thread(signal, threading.Lock(), interval)
+            if not signal.is_set:
+                self._catch_up()
+        return True
+
+    def wait_async(self, signal: Signal, loop: AbstractEventLoop) -> Future[None]:
+        if self._alarm < math.inf and not _alarms.is_running:
+            check_until_set(signal, loop, self._catch_up)
+        return sleep_in_task(signal, loop)
 
     def expiry(self, ticket: Ticket) -> float:
+        if not _alarms.is_running:
+            self._catch_up()
         return ticket.since + (self.limits.max_hold or math.inf)
 
     def status(self) -> Status:
+        process.check()
         with self._lock:
-            return self._pool.status()
+            return self.pool.status()
 
     def resize(self, changes: dict[str, Any]) -> None:
+        process.check()
         with self._lock:
-            self._set_limits(replace(self.limits, **changes))
-
-    def revoke_all(self, cause: str) -> int:
-        with self._lock:
-            holders = len(self._pool.holders())
-            self._take_back_all(cause)
-        return holders
+            self.run(self.pool.resize, replace(self.limits, **changes))
 
     def _follow_up(self) -> None:
-        pool = self._pool
+        pool = self.pool
         # Any step here can set off a finalizer that postpones more.
-        while pool.decided or self._postponed or pool.due < self._alarm:
-            wake(pool.decided)
-            pool.decided = []
+        while pool.to_wake or self._postponed or pool.due < self._alarm:
+            wake(pool.to_wake)
+            pool.to_wake = []
             if self._postponed:
                 self._postponed[0]()
                 del self._postponed[0]
             if (due := pool.due) < self._alarm:
-                _alarms.submit(partial(_ring, weakref.ref(self), due), due)
+                _alarms.submit(partial(_ring, weakref.ref(self)), due)
                 self._alarm = due
 
-    def _on_alarm(self, due: float) -> None:
-        with self._lock:
-            if due == self._alarm:
-                self._alarm = math.inf
-                self._on_time(monotonic())
+    def _catch_up(self) -> None:
+        """Do what is due. The alarm calls this, and so do callers, in case it is held up."""
+        self.run(self._on_time, monotonic())
+
+    def _on_time(self, now: float) -> None:
+        if now >= self._alarm:
+            self._alarm = math.inf
+            self.pool.on_time(now)
 
 
-def _ring(reference: Callable[[], LocalGate | None], due: float) -> None:
+def _ring(reference: Callable[[], LocalGate | None]) -> None:
     if gate := reference():
-        gate._on_alarm(due)
+        gate._catch_up()
 
 
-def _start_afresh_in_child() -> None:
-    """The parent's holders and waiters are in threads that the child does not have."""
-    for gate in _gates:
-        for ticket in gate._pool.tickets:
-            ticket.state = UNCOUNTED
-        gate._start(gate.limits)
+def _start_afresh() -> None:
+    """The holders and waiters are in threads that are gone."""
+    for gate in list(_gates):
+        gate._make_lock()
+        gate.pool.disown()
 
 
-os.register_at_fork(after_in_child=_start_afresh_in_child)
+process.on_fresh_start(_start_afresh)

@@ -7,14 +7,35 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from bulkheads.spec import MAX_PRIORITY
+from bulkheads.waiting.call import Call
 from bulkheads.waiting.ticket import Ticket
+
+# A waiter's order is its rank and then the number of its arrival, in one integer.
+_ARRIVALS = 1 << 64
+_NESTED_RANKS = 1000
 
 _order = attrgetter("order")
 
 
+def order_for(call: Call, arrival: int) -> int:
+    """Nested calls go first, the lighter before the heavier, and then the others by priority."""
+    nested_rank = min(call.weight, _NESTED_RANKS - 1) - _NESTED_RANKS
+    return (nested_rank if call.enclosing else MAX_PRIORITY - call.priority) * _ARRIVALS + arrival
+
+
+def arrival_of(waiter: Ticket) -> int:
+    return waiter.order % _ARRIVALS
+
+
+def is_ahead(waiter: Ticket, call: Call) -> bool:
+    """Whether a new call may neither pass the waiter nor displace it."""
+    return bool(waiter.call.enclosing) or waiter.call.priority >= call.priority
+
+
 @dataclass(slots=True)
-class Lane:
-    """One key."""
+class KeyUse:
+    """One key's slots and waiters."""
 
     in_use: int = 0
     waiters: list[Ticket] = field(default_factory=list)
@@ -27,7 +48,7 @@ class Queue:
         self.waiters: list[Ticket] = []
         self.eligible: list[Ticket] = []
         """Those without a key, and those that are first within their key and fit its limit."""
-        self.lanes: dict[str, Lane] = {}
+        self.keys: dict[str, KeyUse] = {}
         self.key_limit = key_limit
 
     def add(self, ticket: Ticket) -> None:
@@ -35,34 +56,37 @@ class Queue:
         if (key := ticket.call.key) is None:
             insort(self.eligible, ticket, key=_order)
         else:
-            insort(self.lanes.setdefault(key, Lane()).waiters, ticket, key=_order)
-            self._elect(key)
+            insort(self.keys.setdefault(key, KeyUse()).waiters, ticket, key=_order)
+            self._update_eligible(key)
 
     def remove(self, ticket: Ticket) -> None:
         _remove(self.waiters, ticket)
         if (key := ticket.call.key) is None:
             _remove(self.eligible, ticket)
         else:
-            _remove(self.lanes[key].waiters, ticket)
-            self._elect(key)
+            _remove(self.keys[key].waiters, ticket)
+            self._update_eligible(key)
+
+    def nested(self) -> list[Ticket]:
+        return self.waiters[: bisect_left(self.waiters, 0, key=_order)]
 
     def count_use(self, key: str, slots: int) -> None:
-        (self.lanes.get(key) or self.lanes.setdefault(key, Lane())).in_use += slots
-        self._elect(key)
+        (self.keys.get(key) or self.keys.setdefault(key, KeyUse())).in_use += slots
+        self._update_eligible(key)
 
-    def _elect(self, key: str) -> None:
-        lane = self.lanes[key]
-        head = lane.waiters[0] if lane.waiters else None
-        if head is not None and lane.in_use + head.call.weight > self.key_limit:
+    def _update_eligible(self, key: str) -> None:
+        use = self.keys[key]
+        head = use.waiters[0] if use.waiters else None
+        if head is not None and use.in_use + head.call.weight > self.key_limit:
             head = None
-        if head is not lane.head:
-            if lane.head is not None:
-                _remove(self.eligible, lane.head)
+        if head is not use.head:
+            if use.head is not None:
+                _remove(self.eligible, use.head)
             if head is not None:
                 insort(self.eligible, head, key=_order)
-            lane.head = head
-        if not lane.in_use and not lane.waiters:
-            del self.lanes[key]
+            use.head = head
+        if not use.in_use and not use.waiters:
+            del self.keys[key]
 
 
 def _remove(tickets: list[Ticket], ticket: Ticket) -> None:

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from time import monotonic
 
 from bulkheads.errors import Reason, rejection
-from bulkheads.local.queue import Lane, Queue
-from bulkheads.spec import MAX_PRIORITY, Limits
+from bulkheads.local.nesting import MOST_NESTED_WAITERS, find_deadlocked, never_fits
+from bulkheads.local.queue import KeyUse, Queue, is_ahead, order_for
+from bulkheads.spec import Limits
 from bulkheads.status import Status
 from bulkheads.waiting.call import Call
 from bulkheads.waiting.deadlines import Deadlines
-from bulkheads.waiting.ticket import DONE, HOLDING, UNCOUNTED, WAITING, Ticket
+from bulkheads.waiting.signals import Signal
+from bulkheads.waiting.ticket import DONE, HOLDING, NEW, UNCOUNTED, WAITING, Ticket
 
-_IDLE_LANE = Lane()
+_IDLE_KEY = KeyUse()
 
 
 class LocalPool:
-    """Has no lock and wakes nobody: it leaves the tickets that it has decided in `decided`."""
+    """Has no lock and wakes nobody: it leaves the tickets that have their answers in `to_wake`."""
 
-    def __init__(self, name: str, limits: Limits) -> None:
+    def __init__(self, name: str, limits: Limits, clock: Callable[[], float] = monotonic) -> None:
         self.name = name
+        self.clock = clock
         self.limits = limits
         self.tickets: dict[Ticket, None] = {}
         """Every holder and waiter. With their states, it is all that `rebuild` needs."""
-        self.decided: list[Ticket] = []
+        self.to_wake: list[Signal] = []
         self.deadlines = Deadlines()
         self.due = math.inf
         """When `on_time` may next have something to do."""
@@ -35,34 +39,36 @@ class LocalPool:
         self.rebuild()
 
     def arrive(self, ticket: Ticket) -> None:
-        call, limits, queue = ticket.call, self.limits, self._queue
-        fits = self._in_use + call.weight <= limits.max_parallelization
+        call, queue = ticket.call, self._queue
+        has_room = self._in_use + call.weight <= self.limits.max_parallelization
         if call.key is not None:
-            fits = fits and call.weight <= self._key_room(call)
-        if fits and not (queue.waiters and self._is_behind(call)):
-            self._admit(ticket, ticket.arrived)
-        elif limits.mode == "Observe":
+            has_room = has_room and call.weight <= self._key_room(call)
+        if ticket.state is not NEW:
+            pass  # Another thread has released it already.
+        elif has_room and not (queue.waiters and self._is_behind(call)):
+            self._admit(ticket)
+        elif self.limits.mode == "Observe":
             self._over_limit += 1
-            self._admit(ticket, ticket.arrived)
-        elif reason := self._never_fits(call) or self._sheds(call) or self._find_place(call):
+            self._admit(ticket)
+        elif reason := never_fits(self.limits, call) or self._sheds(call) or self._enqueue(ticket):
             self._refuse(ticket, reason)
-        else:
-            self._arrivals += 1
-            ticket.order = (MAX_PRIORITY - call.priority) << 64 | self._arrivals
-            ticket.state = WAITING
-            self.tickets[ticket] = None
-            self.deadlines.add(ticket, limits.queue_timeout)
-            self.due = min(self.due, self.deadlines.first)
-            queue.add(ticket)
         if ticket.state is not WAITING:
-            ticket.pending = False
+            ticket.is_set = True
         if queue.eligible:
             self._serve_waiters()
 
     def depart(self, ticket: Ticket) -> None:
+        if not ticket.is_set:
+            self.to_wake.append(ticket)
         self._withdraw(ticket)
         if self._queue.eligible:
             self._serve_waiters()
+
+    def disown(self) -> None:
+        """Forget the calls of threads that are gone."""
+        for ticket in self.tickets:
+            ticket.disown("the process has forked")
+        LocalPool.__init__(self, self.name, self.limits, self.clock)
 
     def resize(self, limits: Limits) -> None:
         self.limits = limits
@@ -87,8 +93,10 @@ class LocalPool:
             if self.limits.mode == "Observe":
                 self._over_limit += 1
                 self._grant(ticket)
-            elif reason := self._never_fits(ticket.call):
+            elif reason := never_fits(self.limits, ticket.call):
                 self._refuse(ticket, reason)
+        for ticket in find_deadlocked(self.limits, queue.nested()):
+            self._refuse(ticket, Reason.NESTED)
         self._serve_waiters()
 
     def on_time(self, now: float) -> None:
@@ -103,11 +111,6 @@ class LocalPool:
                     self.due = min(self.due, ticket.since + max_hold)
         self._serve_waiters()
 
-    def take_back_all(self, cause: str) -> None:
-        for ticket in self.holders():
-            self._take_back(ticket, cause)
-        self._serve_waiters()
-
     def holders(self) -> list[Ticket]:
         return [ticket for ticket in self.tickets if ticket.state is HOLDING]
 
@@ -117,7 +120,7 @@ class LocalPool:
         ticket.state = UNCOUNTED
 
     def status(self) -> Status:
-        self._turn_minute(monotonic())
+        self._turn_minute(self.clock())
         return Status(
             name=self.name,
             limits=self.limits,
@@ -129,28 +132,16 @@ class LocalPool:
             over_limit=self._over_limit,
         )
 
-    def _lane(self, call: Call) -> Lane:
-        return _IDLE_LANE if call.key is None else self._queue.lanes.get(call.key, _IDLE_LANE)
+    def _key_use(self, call: Call) -> KeyUse:
+        return _IDLE_KEY if call.key is None else self._queue.keys.get(call.key, _IDLE_KEY)
 
     def _key_room(self, call: Call) -> float:
-        return math.inf if call.key is None else self._queue.key_limit - self._lane(call).in_use
+        return math.inf if call.key is None else self._queue.key_limit - self._key_use(call).in_use
 
     def _is_behind(self, call: Call) -> bool:
-        lines = (self._queue.eligible, self._lane(call).waiters)
-        return any(line and line[0].call.priority >= call.priority for line in lines)
-
-    def _too_heavy(self, call: Call, enclosing: int, key_enclosing: int) -> Reason | None:
-        """A limit of 0 only pauses."""
-        if 0 < self.limits.max_parallelization < call.weight + enclosing:
-            return Reason.TOO_HEAVY
-        if call.key is not None and 0 < self._queue.key_limit < call.weight + key_enclosing:
-            return Reason.KEY_TOO_HEAVY
-        return None
-
-    def _never_fits(self, call: Call) -> Reason | None:
-        return self._too_heavy(call, 0, 0) or (
-            self._too_heavy(call, call.enclosing, call.key_enclosing) and Reason.NESTED
-        )
+        """A nested call is behind nobody: the waiters may be waiting for the slots that enclose it."""
+        queues = (self._queue.eligible, self._key_use(call).waiters)
+        return not call.enclosing and any(waiters and is_ahead(waiters[0], call) for waiters in queues)
 
     def _sheds(self, call: Call) -> Reason | None:
         if self.limits.while_draining != "Shed":
@@ -159,21 +150,44 @@ class LocalPool:
             return Reason.DRAINING
         return Reason.KEY_DRAINING if self._key_room(call) < 0 else None
 
-    def _find_place(self, call: Call) -> Reason | None:
-        """Make room in the queue if the call outranks somebody, or say why it cannot wait."""
+    def _full_queue(self, call: Call) -> list[Ticket] | None:
+        """The waiters who leave the call no room in the queue, if there is none."""
         per_key = self.limits.per_key if call.key is not None else None
-        key_waiters = self._lane(call).waiters
-        pool_is_full = len(self._queue.waiters) >= self.limits.max_queueing
-        key_is_full = (
-            per_key and per_key.max_queueing is not None and len(key_waiters) >= per_key.max_queueing
+        key_waiters = self._key_use(call).waiters
+        if per_key and per_key.max_queueing is not None and len(key_waiters) >= per_key.max_queueing:
+            return key_waiters
+        return self._queue.waiters if len(self._queue.waiters) >= self.limits.max_queueing else None
+
+    def _reason_for_no_room(self, call: Call) -> Reason:
+        """It blames the key only for what the key itself uses."""
+        has_used_its_places = (
+            self._key_use(call).waiters and len(self._queue.waiters) < self.limits.max_queueing
         )
-        rivals = key_waiters if key_is_full else self._queue.waiters if pool_is_full else None
-        if rivals is not None and not (rivals and rivals[-1].call.priority < call.priority):
-            return Reason.KEY_FULL if call.weight > self._key_room(call) or not pool_is_full else Reason.FULL
-        if call.timeout == 0:
+        return Reason.KEY_FULL if call.weight > self._key_room(call) or has_used_its_places else Reason.FULL
+
+    def _enqueue(self, ticket: Ticket) -> Reason | None:
+        """Queue the call, in the place of a waiter whom it outranks if need be, or say why it cannot wait."""
+        call = ticket.call
+        rivals = self._full_queue(call)
+        if rivals is not None and (not rivals or is_ahead(rivals[-1], call)):
+            return self._reason_for_no_room(call)
+        timeout = self.limits.queue_timeout if call.timeout is None else call.timeout
+        # A call that falls back to this pool may have spent its time already.
+        if timeout == 0 or (rivals and ticket.arrived + timeout <= self.clock()):
             return Reason.TIMEOUT
+        self._arrivals += 1
+        ticket.order = order_for(call, self._arrivals)
+        if call.enclosing:
+            nested = sorted([*self._queue.nested(), ticket], key=lambda waiter: waiter.order)
+            if len(nested) > MOST_NESTED_WAITERS or find_deadlocked(self.limits, nested):
+                return Reason.NESTED
         if rivals:
             self._refuse(rivals[-1], Reason.DISPLACED)
+        ticket.state = WAITING
+        self.tickets[ticket] = None
+        self.deadlines.add(ticket, self.limits.queue_timeout)
+        self.due = min(self.due, self.deadlines.first)
+        self._queue.add(ticket)
         return None
 
     def _serve_waiters(self) -> None:
@@ -183,11 +197,11 @@ class LocalPool:
 
     def _grant(self, ticket: Ticket) -> None:
         self._queue.remove(ticket)
-        self._admit(ticket, monotonic())
-        self.decided.append(ticket)
+        self._admit(ticket)
+        self.to_wake.append(ticket)
 
-    def _admit(self, ticket: Ticket, now: float) -> None:
-        call = ticket.call
+    def _admit(self, ticket: Ticket) -> None:
+        call, now = ticket.call, self.clock()
         if now >= self._minute_end:
             self._turn_minute(now)
         ticket.since, ticket.state = now, HOLDING
@@ -202,9 +216,9 @@ class LocalPool:
             self._queue.count_use(call.key, call.weight)
 
     def _refuse(self, ticket: Ticket, reason: Reason) -> None:
-        ticket.refusal = rejection(self.name, reason, self.limits)
+        ticket.error = rejection(self.name, reason, self.limits)
         self._rejected += 1
-        self.decided.append(ticket)
+        self.to_wake.append(ticket)
         self._withdraw(ticket)
 
     def _withdraw(self, ticket: Ticket) -> None:

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any, Literal, Self
 
-from bulkheads.pool.scripts import keys_of, script
-from bulkheads.pool.state import Claim, Origin, PoolState
+from bulkheads.pool.scripts import SCRIPTS, keys_of
+from bulkheads.pool.state import LISTED_PROCESSES, Claim, Origin, PoolState
 from bulkheads.pool.stored_limits import encode_limits
 from bulkheads.spec import Limits, check_namespace
 from bulkheads.transport.caller import Caller, ScriptCall
@@ -20,7 +20,6 @@ ABSENT = 0
 """The revision of a pool that does not exist."""
 
 _FORMAT = 1
-_LISTED_PROCESSES = 100
 
 
 class Verdict(StrEnum):
@@ -72,7 +71,7 @@ class PoolAdmin:
         states: dict[str, PoolState | RedisFailure | None] = {}
         unsettled = list(names)
         while unsettled:
-            calls = [ScriptCall(script("inspect"), keys_of(name), (_LISTED_PROCESSES,)) for name in unsettled]
+            calls = [ScriptCall(SCRIPTS["inspect"], keys_of(name), (LISTED_PROCESSES,)) for name in unsettled]
             self._caller.run(calls)
             found = {name: _state(name, call.result) for name, call in zip(unsettled, calls, strict=True)}
             states |= found
@@ -90,7 +89,7 @@ class PoolAdmin:
     def write_all(self, changes: Sequence[Change]) -> list[Verdict | RedisFailure]:
         calls = [
             ScriptCall(
-                script("configure"),
+                SCRIPTS["configure"],
                 keys_of(change.name),
                 (
                     encode_limits(change.limits),
@@ -122,16 +121,11 @@ class PoolAdmin:
             found |= {claim.id: claim for claim in map(Claim.decode, rows)}
             if cursor == b"0":
                 break
-        return sorted(
-            found.values(),
-            key=lambda claim: (
-                (0, -claim.age, 0) if claim.state == "holding" else (1, -claim.priority, claim.order)
-            ),
-        )
+        return sorted(found.values(), key=lambda claim: claim.place)
 
     def revoke_all(self, permits: Iterable[tuple[str, str]]) -> list[int | RedisFailure]:
         """Free each (pool, claim id) and tell its holder. The result is 1 for one that was held, else 0."""
-        calls = [ScriptCall(script("revoke"), keys_of(name), (claim_id,)) for name, claim_id in permits]
+        calls = [ScriptCall(SCRIPTS["revoke"], keys_of(name), (claim_id,)) for name, claim_id in permits]
         self._caller.run(calls)
         return [call.result for call in calls]
 
@@ -152,7 +146,7 @@ class PoolAdmin:
         return None
 
     def _run(self, script_name: str, name: str, argument: str | bytes) -> Any:
-        call = ScriptCall(script(script_name), keys_of(name), (argument,))
+        call = ScriptCall(SCRIPTS[script_name], keys_of(name), (argument,))
         self._caller.run([call])
         if isinstance(call.result, RedisFailure):
             raise call.result

@@ -1,4 +1,4 @@
-"""Who a process is, as the pool records it for `bulkheads holders` and for the operator's early reclaim."""
+"""Who a process is, as the pool records it for `bulkheads holders` and for proving that it has ended."""
 
 from __future__ import annotations
 
@@ -11,12 +11,17 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
+from bulkheads.runtime import pids
+
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _MOUNTS = Path("/proc/self/mountinfo")
 # The kubelet mounts each container's termination log from a path that names its pod and itself.
 _TERMINATION_LOG = re.compile(r"/([0-9a-f-]{32,36})/containers/([a-z0-9-]+)/\w+ /dev/termination-log ")
 # Kubernetes stamps a container's end in whole seconds, so an earlier instant proves more ends.
 _IMPORTED_AT = time.time()
+
+companions: list[int] = []
+"""The pids of other processes that work under this one's permits. It has not ended until they have too."""
 
 
 def pod_namespace() -> str | None:
@@ -36,6 +41,10 @@ class Identity:
     namespace: str = ""
     pod_uid: str = ""
     container: str = ""
+    host: str = ""
+    """The same for all processes that mean the same by a pid. Empty if that cannot be known."""
+    processes: str = ""
+    """This process and its companions, as `pids.describe` gives them, with spaces between."""
 
     @classmethod
     def of_this_process(cls) -> Identity:
@@ -49,7 +58,14 @@ class Identity:
             namespace=pod_namespace() or "",
             pod_uid=mount[1] if mount else "",
             container=mount[2] if mount else "",
+            host=pids.host_id(),
+            processes=" ".join(map(pids.describe, (os.getpid(), *companions))),
         )
+
+    def has_ended_on(self, host: str) -> bool:
+        """Whether this process, which is on `host`, can see that the described one is gone."""
+        described = self.processes.split()
+        return bool(host and self.host == host and described) and all(map(pids.has_ended, described))
 
     def encode(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bulkheads.pool.identity import Identity
@@ -12,23 +12,32 @@ from bulkheads.pool.scripts import keys_of, prefix_of
 from bulkheads.pool.stored_limits import decode_limits
 from bulkheads.spec import Limits
 from bulkheads.waiting.call import PLAIN, Call
-from bulkheads.waiting.ticket import WAITING, Ticket
+from bulkheads.waiting.ticket import HOLDING, SET_ASIDE, Ticket
 
 BATCH_SIZE = 256
-"""The most releases, arrivals or restated slots in one script call."""
+"""The most releases, arrivals or restated tickets in one script call."""
 
 ABSENT = b"absent"
-ADMITTED, QUEUED, AGAIN = b"admitted", b"queued", b"again"
-NOT_FOUND, RECOVERING, REVOKED = b"not_found", b"recovering", b"revoked"
+UNSUPPORTED = "UNSUPPORTED"
+"""The code of the error from a pool that needs a feature which this version lacks."""
+
+# The outcomes of a ticket, beside the reasons for a rejection.
+ADMITTED, QUEUED, NOT_FOUND, REVOKED = b"admitted", b"queued", b"not_found", b"revoked"
+OFFERED = b"offered"
+"""It is admitted once the pool has answered another batch."""
+AGAIN, LATER = b"again", b"later"
+"""The pool has no record of it. Send it again at once, or when the recovery has ended."""
 
 Arguments = list[bytes | str | int]
 
 Notice = tuple[int, int, bytes, int]
-"""What became of a ticket: its slot, the batch that brought it, the outcome, and its place if queued."""
+"""What became of a ticket: its index, the batch that brought it, the outcome, and its order if queued."""
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Hint(NamedTuple):
-    """Notices that the pool pushed. Hints are numbered from 1 after each restatement, their `epoch`."""
+    """Notices that the pool pushed. Hints are numbered from 1 in each epoch."""
 
     epoch: bytes
     number: int
@@ -39,87 +48,140 @@ class Hint(NamedTuple):
     def decode(cls, message: bytes) -> Hint:
         head, _, lines = message.partition(b"\n")
         epoch, number, spec = head.split(b" ", 2)
-        return cls(
-            epoch, int(number), decode_limits(json.loads(spec)) if spec else None, decode_notices(lines)
-        )
+        limits = decode_limits(json.loads(spec)) if spec else None
+        return cls(epoch, int(number), limits, decode_notices(lines))
+
+
+class Reply(NamedTuple):
+    """A full reply, as modules/reply.lua builds it."""
+
+    hints: int
+    """How many the pool has sent to this session in this epoch."""
+    call_again: int
+    """Milliseconds until the pool wants another batch, or -1."""
+    queued: int
+    notices: bytes
+    first: int
+    second: bytes
+    """The script's own two values."""
+    revision: int = 0
+    lease: int = 0
+    spec: bytes = b""
+    """These three come only if the session's copy of the limits is old."""
 
 
 def decode_notices(lines: bytes) -> list[Notice]:
     notices = []
     for line in lines.splitlines():
-        slot, born, outcome, *rest = line.split()
-        notices.append((int(slot, 16), int(born), outcome, int(rest[0]) if outcome == QUEUED else 0))
+        index, batch, outcome, *rest = line.split()
+        notices.append((int(index, 16), int(batch), outcome, int(rest[0]) if outcome == QUEUED else 0))
     return notices
 
 
-def _options(call: Call) -> bytes:
-    numbers = (call.weight, call.priority, call.enclosing, call.key_enclosing, call.timeout != 0)
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _ticket_fields(call: Call) -> str:
+    """The inside of a JSON object. It is written by hand because each call with a key needs one."""
+    fields = f'"weight":{call.weight},"priority":{call.priority}'
     if call.key is not None:
-        return b"%d %d %d %d %d " % numbers + call.key.encode(errors="surrogatepass")
-    return b"" if numbers == (1, 0, 0, 0, True) else b"%d %d %d %d %d" % numbers
+        fields += f',"key":{_to_json(call.key)}'
+    if call.timeout is not None:
+        fields += ',"may_wait":true' if call.timeout else ',"may_wait":false'
+    if call.enclosing:
+        of_own_key = 0 if call.key is None else call.enclosing_keys.get(call.key, 0)
+        fields += f',"enclosing":{call.enclosing},"key_enclosing":{of_own_key}'
+        fields += f',"enclosing_keys":{_to_json(call.enclosing_keys)}'
+    return fields
 
 
-class Correspondent:
-    """Writes one session's batches, and keeps the terms that the pool last replied with."""
+class SessionCodec:
+    """Encodes one session's batches and decodes its messages, and keeps the limits that they last gave."""
 
     def __init__(self, name: str) -> None:
         self._id = os.urandom(6).hex().encode()
+        self._name = name
         self.keys = keys_of(name)
         self.channel = prefix_of(name) + self._id
         self.limits: Limits | None = None
         self.lease = 0.0
+        """In seconds. It is shorter than that of the limits where `maxHold` is."""
         self.epoch = b""
         """The pool's name for the last restatement. Empty while another is due."""
         self._session_field = b"s:" + self._id
         self._fields: list[bytes] = []
-        self._revision = self._lease_ms = b"0"
-        self._identity = ""
+        self._revision = b"0"
+        self._identity: Identity | None = None
+
+    @property
+    def identity(self) -> Identity:
+        # Reading it needs descriptors, so a poor result is not kept.
+        if not (self._identity and self._identity.host):
+            self._identity = Identity.of_this_process()
+        return self._identity
+
+    def channels(self) -> list[bytes]:
+        """Its own, for hints, and its host's, on which the pool asks whether a process has ended."""
+        host = self.identity.host
+        return [self.channel, prefix_of(self._name) + b"host:" + host.encode()] if host else [self.channel]
 
     def exchange(
         self,
         number: int,
-        slots: int,
+        indexes: int,
         releases: Sequence[int],
         arrivals: Sequence[Ticket],
-        timeouts: int,
-        overdue: int,
+        extras: Mapping[str, object],
     ) -> Arguments:
-        fields = self._fields if slots == len(self._fields) else self._resize(slots)
-        arguments: Arguments = [
-            self._session_field,
-            self.epoch,
-            number,
-            self._revision,
-            self._lease_ms,
-            slots,
-        ]
-        arguments += (timeouts, overdue, len(releases))
-        for slot in releases:
-            arguments.append(fields[slot])
+        fields = self._fields
+        if indexes != len(fields):
+            self._resize(indexes)
+            extras = {**extras, "indexes": indexes}
+        encoded_extras = _to_json(extras) if extras else b""
+        arguments: Arguments = [self._session_field, self.epoch, number, self._revision, encoded_extras]
+        arguments.append(len(releases))
+        for index in releases:
+            arguments.append(fields[index])
         for ticket in arrivals:
-            arguments += (fields[ticket.slot], b"" if ticket.call is PLAIN else _options(ticket.call))
+            call = ticket.call
+            arguments += (
+                fields[ticket.index],
+                b"" if call is PLAIN else _encode(f"{{{_ticket_fields(call)}}}"),
+            )
         return arguments
 
-    def restatement(self, number: int, slots: Sequence[Ticket | None], first: int, now: float) -> Arguments:
-        fields, end = self._resize(len(slots)), first + BATCH_SIZE
-        self._identity = self._identity or Identity.of_this_process().encode()
-        # Revision 0 asks for the terms again: a pool that was restored may have reused a revision.
-        arguments: Arguments = [self._session_field, self.epoch, number, 0, self._lease_ms, len(slots)]
-        arguments += (self._identity, first, end)
-        for ticket in filter(None, slots[first:end]):
-            order = ticket.order if ticket.state is WAITING else 0
-            age = max(now - getattr(ticket, "since", ticket.arrived), 0) * 1000
-            claim = b"%b %d %d %d" % (ticket.state.encode(), ticket.born, order, age)
-            arguments += (fields[ticket.slot], claim, _options(ticket.call))
+    def restatement(self, number: int, tickets: Sequence[Ticket | None], first: int, now: float) -> Arguments:
+        self._resize(len(tickets))
+        header = {
+            "identity": self.identity.encode(),
+            "lease": round(self.lease * 1000),
+            "indexes": len(tickets),
+            "from": first,
+            "to": first + BATCH_SIZE,
+        }
+        arguments: Arguments = [self._session_field, self.epoch, number, _to_json(header)]
+        for ticket in tickets[first : first + BATCH_SIZE]:
+            if ticket is not None and ticket.state is not SET_ASIDE:
+                age = max(now - (ticket.since if ticket.state is HOLDING else ticket.arrived), 0)
+                claim = f'"state":"{ticket.state}","born":"{ticket.batch}","order":{ticket.order}'
+                claim += f',"age":{int(age * 1000)},{_ticket_fields(ticket.call)}'
+                arguments += self._fields[ticket.index], _encode(f"{{{claim}}}")
         return arguments
 
-    def accept_terms(self, reply: Sequence[Any]) -> None:
-        revision, lease_ms, spec = reply[5:8]
-        self.limits = decode_limits(json.loads(spec))
-        self.lease = lease_ms / 1000
-        self._revision, self._lease_ms = b"%d" % revision, b"%d" % lease_ms
+    def decode_reply(self, values: Sequence[Any]) -> Reply:
+        reply = Reply(*values)
+        if reply.spec:
+            self.limits, self.lease = decode_limits(json.loads(reply.spec)), reply.lease / 1000
+            self._revision = b"%d" % reply.revision
+        return reply
 
-    def _resize(self, slots: int) -> list[bytes]:
-        del self._fields[slots:]
-        self._fields += [b"t:%b%06x" % (self._id, slot) for slot in range(len(self._fields), slots)]
-        return self._fields
+    def ended_session(self, question: bytes) -> str | None:
+        """Given a message from the host's channel, the session that it names, if its process has ended."""
+        session, _, identity = question.partition(b" ")
+        has_ended = session.isalnum() and Identity.decode(identity).has_ended_on(self.identity.host)
+        return session.decode() if has_ended else None
+
+    def _resize(self, indexes: int) -> None:
+        del self._fields[indexes:]
+        self._fields += [b"t:%b%06x" % (self._id, index) for index in range(len(self._fields), indexes)]

@@ -1,13 +1,11 @@
 """The pool's keys and its Lua."""
 
-from functools import cache
 from pathlib import Path
 
 from bulkheads.transport.caller import Script
 
-_LUA = Path(__file__).with_name("lua")
-_CORE = ("store", "pool", "tickets")
-_SENT_BY_PROCESSES = ("exchange", "restate")
+LUA = Path(__file__).with_name("lua")
+_CORE = ("constants", "store", "pool", "tickets", "session")
 # A full Redis must still take releases. The limits bound what a pool can add to it.
 _HEADER = b"#!lua flags=allow-oom\n"
 _MODULE = b"if name == '%b' then loaded[name] = (function()\n%bend)() end\n"
@@ -25,12 +23,16 @@ def keys_of(name: str) -> tuple[bytes, bytes]:
     return prefix_of(name) + b"state", prefix_of(name) + b"index"
 
 
-@cache
-def script(name: str) -> Script:
-    """The core, the modules, and then the script's own file, as one chunk."""
-    core = (*_CORE, "batch") if name in _SENT_BY_PROCESSES else _CORE
+def _shared_source() -> bytes:
+    core = b"".join((LUA / "core" / f"{part}.lua").read_bytes() for part in _CORE)
     modules = b"".join(
-        _MODULE % (file.stem.encode(), file.read_bytes()) for file in sorted(_LUA.glob("modules/*.lua"))
+        _MODULE % (file.stem.encode(), file.read_bytes()) for file in sorted(LUA.glob("modules/*.lua"))
     )
-    parts = [(_LUA / "core" / f"{part}.lua").read_bytes() for part in core]
-    return Script(b"".join([_HEADER, *parts, _REQUIRE % modules, (_LUA / f"{name}.lua").read_bytes()]))
+    return core + _REQUIRE % modules
+
+
+SHARED_SOURCE = _shared_source()
+"""What every script begins with: the core, and then `require` with the modules inside it."""
+
+# Read now, because a process may have no descriptor to spare at its first call.
+SCRIPTS = {file.stem: Script(_HEADER + SHARED_SOURCE + file.read_bytes()) for file in LUA.glob("*.lua")}

@@ -10,10 +10,15 @@ from typing import Any, Literal
 from bulkheads.errors import Reason
 from bulkheads.pool.identity import Identity
 from bulkheads.pool.stored_limits import decode_limits
+from bulkheads.spec import MAX_PRIORITY
 from bulkheads.status import Status
 
 SILENT_AFTER = 2.0
-RECLAIM_CAUSES = ("lease_expired", "container_ended", "revoked", "max_hold")
+"""pool/lua/core/constants.lua has the same figure, as SUSPECT_AFTER."""
+LISTED_PROCESSES = 100
+"""The most silent ones that a pool's state lists, and the most others."""
+_SESSION_ID_LENGTH = 12
+RECLAIM_CAUSES = ("lease_expired", "container_ended", "process_ended", "revoked", "max_hold")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,10 +109,26 @@ class Claim:
     key: str | None
     weight: int
     priority: int
+    """A nested call that has waited has one above 1000, which is the lower the lighter the call is."""
     order: int
     """Among waiters of one priority, the lower goes first."""
     age: float
     """Seconds since it began to hold, or to wait."""
+
+    @property
+    def session(self) -> str:
+        return self.id[:_SESSION_ID_LENGTH]
+
+    @property
+    def place(self) -> tuple[int, float, int]:
+        """For sorting: the holders, oldest first, and then the waiters in the order of their turns."""
+        if self.state == "holding":
+            return 0, -self.age, 0
+        return (
+            (1, self.priority, self.order)
+            if self.priority > MAX_PRIORITY
+            else (2, -self.priority, self.order)
+        )
 
     @classmethod
     def decode(cls, row: Sequence[Any]) -> Claim:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import hiredis
 
+from bulkheads.runtime import greenlets
 from bulkheads.transport.connection import REPLY_TIMEOUT, Command, Connection
 from bulkheads.transport.failures import RedisFailure, Remedy, classify
 from bulkheads.transport.topology import Node, Topology
@@ -23,8 +24,7 @@ _RETRY_PAUSE = 0.02
 _FEWEST_ATTEMPTS = 4
 """Enough for a redirection and for loading the scripts, however long each attempt takes."""
 
-_CHECK_AFTER_IDLE = 1.0
-_CHECK_TIMEOUT = 0.25
+_REUSED_TIMEOUT = 0.4
 
 
 class Script:
@@ -52,7 +52,6 @@ class Caller:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._connections: dict[Node, Connection] = {}
-        self._last_used: dict[Node, float] = {}
         self._lock = threading.Lock()
         self._last_failures: dict[Node, tuple[float, RedisFailure]] = {}
 
@@ -137,7 +136,7 @@ class Caller:
 
     def _use(self, node: Node, action: Callable[[Connection], T]) -> T:
         asked = time.monotonic()
-        with self._lock:
+        with greenlets.holding(self._lock):
             # Threads that queued behind a failure share it, or each would add a timeout of its own.
             if (last := self._last_failures.get(node)) and last[0] > asked:
                 raise RedisFailure(str(last[1]), misconfigured=last[1].misconfigured)
@@ -148,50 +147,35 @@ class Caller:
                 raise
 
     def _connect_and_act(self, node: Node, action: Callable[[Connection], T]) -> T:
-        self._drop_if_stale(node)
+        self._drop_if_superseded(node)
         if connection := self._connections.get(node):
-            started = time.monotonic()
+            # It may have ended, or been forgotten by a middlebox, so it gets less time than a new one.
+            connection.reply_timeout = min(_REUSED_TIMEOUT + 2 * connection.round_trip, REPLY_TIMEOUT)
             try:
                 return self._act(node, connection, action)
             except RedisFailure:
-                # A connection that ended while it was idle fails at once, and deserves a new one.
-                if time.monotonic() - started >= REPLY_TIMEOUT:
-                    raise
+                # The topology's own connections have been idle for as long.
+                self._topology.close()
         connection = self._connections[node] = self._topology.connect(node)
         return self._act(node, connection, action)
 
     def _act(self, node: Node, connection: Connection, action: Callable[[Connection], T]) -> T:
         try:
-            result = action(connection)
+            return action(connection)
         except BaseException:
             self._drop(node)
             raise
-        self._last_used[node] = time.monotonic()
-        return result
 
-    def _drop_if_stale(self, node: Node) -> None:
-        """Drop a connection that a middlebox has forgotten, or whose server may have been replaced."""
-        if not (connection := self._connections.get(node)):
-            return
-        if time.monotonic() > self._last_used.get(node, 0.0) + _CHECK_AFTER_IDLE:
-            try:
-                self._act(node, connection, _check_alive)
-            except RedisFailure:
-                # The topology's own connections have been idle for as long.
-                self._topology.close()
-                return
+    def _drop_if_superseded(self, node: Node) -> None:
+        connection = self._connections.get(node)
         # The trust must last until the reply comes.
-        if connection.trusted_until < time.monotonic() + REPLY_TIMEOUT:
+        if connection and connection.trusted_until < time.monotonic() + REPLY_TIMEOUT:
             try:
                 self._topology.confirm(connection)
             except RedisFailure:
                 self._drop(node)
+                self._topology.close()
 
     def _drop(self, node: Node) -> None:
         if connection := self._connections.pop(node, None):
             connection.close()
-
-
-def _check_alive(connection: Connection) -> None:
-    """Find a dead connection in much less than REPLY_TIMEOUT. Unlike PING, HELLO needs no rights."""
-    connection.pipeline([("HELLO", 3)], min(_CHECK_TIMEOUT + 2 * connection.round_trip, REPLY_TIMEOUT))

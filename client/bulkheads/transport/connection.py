@@ -51,6 +51,8 @@ class Connection:
         """After this instant, another server may have become the primary."""
         self.round_trip = math.inf
         """How many seconds the login took. It is infinite until the login is done."""
+        self.reply_timeout = REPLY_TIMEOUT
+        """The seconds of silence that `pipeline` and `ask` put up with."""
         self.backlog = bytearray()
         self._reader = hiredis.Reader(notEnoughData=NotImplemented)
 
@@ -99,9 +101,9 @@ class Connection:
             awaited -= len(replies)
             self.send()
 
-    def pipeline(self, commands: Sequence[Command], timeout: float = REPLY_TIMEOUT) -> list[Any]:
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """Send commands and wait for all their replies. This blocks."""
-        return list(self.stream(commands, timeout))
+        return list(self.stream(commands, self.reply_timeout))
 
     def ask(self, *command: bytes | str | int) -> Any:
         """Run one command, and raise if Redis refuses it. This blocks."""

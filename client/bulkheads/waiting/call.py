@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, TypedDict
 from uuid import UUID
@@ -9,6 +10,8 @@ from uuid import UUID
 from bulkheads.spec import MAX_KEY_LENGTH, MAX_PRIORITY, Duration, check_integer, check_seconds
 
 Key = str | int | UUID
+
+_NO_KEYS: Mapping[str, int] = {}
 
 
 class CallOptions(TypedDict, total=False):
@@ -33,8 +36,8 @@ class Call:
         "cancel_on_lost",
         "context",
         "enclosing",
+        "enclosing_keys",
         "key",
-        "key_enclosing",
         "priority",
         "timeout",
         "weight",
@@ -56,12 +59,14 @@ class Call:
         self.priority = check_integer("priority", priority, -MAX_PRIORITY, MAX_PRIORITY)
         self.context = context
         self.cancel_on_lost = cancel_on_lost
-        self.enclosing = self.key_enclosing = 0
+        self.enclosing = 0
+        """The slots that the blocks around the call hold in the same bulkhead."""
+        self.enclosing_keys: Mapping[str, int] = _NO_KEYS
+        """The same, for each key."""
 
-    def within(self, enclosing: int, key_enclosing: int) -> Call:
-        """The same call, inside blocks that hold this many slots in all, and this many for its key."""
+    def within(self, enclosing: int, enclosing_keys: Mapping[str, int]) -> Call:
         nested = copy(self)
-        nested.enclosing, nested.key_enclosing = enclosing, key_enclosing
+        nested.enclosing, nested.enclosing_keys = enclosing, enclosing_keys
         return nested
 
 

@@ -1,4 +1,4 @@
-"""When waiters time out."""
+"""When calls time out."""
 
 from __future__ import annotations
 
@@ -6,41 +6,47 @@ import math
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 
-from bulkheads.waiting.ticket import WAITING, Ticket
+from bulkheads.waiting.ticket import UNANSWERED, Ticket
 
-_SLACK = 8
+_LEAST_TO_SWEEP = 8
 
 
 class Deadlines:
-    """Tickets that stop waiting are not removed at once, but swept when the heap has doubled."""
+    """Tickets that get an answer are not removed at once, but swept when the heap has doubled."""
 
     def __init__(self) -> None:
+        self.first = math.inf
+        """No ticket is due before this."""
         self._heap: list[tuple[float, int, Ticket]] = []
         self._added = 0
-        self._sweep_at = _SLACK
-
-    @property
-    def first(self) -> float:
-        return self._heap[0][0] if self._heap else math.inf
+        self._sweep_at = _LEAST_TO_SWEEP
 
     def add(self, ticket: Ticket, queue_timeout: float) -> None:
         timeout = ticket.call.timeout
         deadline = ticket.arrived + (queue_timeout if timeout is None else timeout)
-        if deadline == math.inf:
+        if ticket.has_deadline or deadline == math.inf:
             return
         if len(self._heap) >= self._sweep_at:
-            waiting = [entry for entry in self._heap if entry[2].state is WAITING]
-            heapify(waiting)
-            self._heap, self._sweep_at = waiting, 2 * len(waiting) + _SLACK
+            self.sweep()
         self._added += 1
         heappush(self._heap, (deadline, self._added, ticket))
+        self.first = self._heap[0][0]
+        ticket.has_deadline = True
 
     def due(self, now: float) -> Iterator[Ticket]:
-        while self._heap and self._heap[0][0] <= now:
-            ticket = self._heap[0][2]
-            if ticket.state is WAITING:
+        heap = self._heap
+        while heap and heap[0][0] <= now:
+            ticket = heap[0][2]
+            if ticket.state in UNANSWERED:
                 yield ticket
-            heappop(self._heap)
+            ticket.has_deadline = False
+            heappop(heap)
+        self.first = heap[0][0] if heap else math.inf
 
-    def clear(self) -> None:
-        self._heap.clear()
+    def sweep(self) -> None:
+        for _, _, ticket in self._heap:
+            ticket.has_deadline = ticket.state in UNANSWERED
+        kept = [entry for entry in self._heap if entry[2].has_deadline]
+        heapify(kept)
+        self._heap, self._sweep_at = kept, 2 * len(kept) + _LEAST_TO_SWEEP
+        self.first = kept[0][0] if kept else math.inf

@@ -1,26 +1,32 @@
-"""One call's passage through a bulkhead."""
+"""One call's passage through a bulkhead, and the gate that decides it.
+
+docs/architecture.md has a picture of a ticket's states.
+"""
 
 from __future__ import annotations
 
 from asyncio import AbstractEventLoop, Future
 from collections.abc import Callable
+from threading import get_ident
 from time import monotonic
-from typing import TYPE_CHECKING, Final, Protocol
+from typing import Final, Protocol
 
-if TYPE_CHECKING:
-    from _thread import LockType
-
-    from bulkheads.errors import BulkheadError
-    from bulkheads.waiting.call import Call
+from bulkheads.errors import BulkheadError, BulkheadUnavailableError
+from bulkheads.waiting.call import Call
+from bulkheads.waiting.signals import Signal
 
 # Plain strings, because an enum's members are slow to look up on a permit's path.
 NEW: Final = "new"
 SENT: Final = "sent"
 WAITING: Final = "waiting"
+SET_ASIDE: Final = "set aside"
+"""Its caller is not running, as in a blocked event loop. It returns to its old place when the caller does."""
 HOLDING: Final = "holding"
 UNCOUNTED: Final = "uncounted"
-"""It runs, but the gate does not count it: Redis was unavailable, or the permit was taken back."""
+"""It may run, but the gate does not count it: Redis was unavailable, or the permit was taken back."""
 DONE: Final = "done"
+
+UNANSWERED: Final = frozenset({NEW, SENT, WAITING, SET_ASIDE})
 
 
 class Holder(Protocol):
@@ -28,75 +34,85 @@ class Holder(Protocol):
         """Called under the gate's lock, so it must not block or run users' code."""
 
 
-class Ticket:
-    """The gate owns `state`. The caller sleeps while `pending`, and then looks at `refusal`."""
+class Ticket(Signal):
+    """Its signal is set when the call has an answer. The gate owns `state`, `error` and `lost`."""
 
     __slots__ = (
         "arrived",
-        "born",
+        "batch",
         "call",
+        "error",
         "gate",
+        "has_deadline",
         "holder",
+        "index",
         "lost",
         "order",
-        "pending",
-        "refusal",
         "since",
-        "slot",
         "state",
-        "waker",
+        "thread",
+        "waits_out_outages",
     )
 
     since: float
     """When it began to hold."""
-    order: int
-    """Its place in the queue."""
-    slot: int
-    born: int
+    index: int
+    batch: int
+    """Redis knows it by these two: its index in its session, and the number of the batch that brought it."""
 
-    def __init__(self, call: Call, gate: Gate) -> None:
-        self.call, self.gate = call, gate
-        # Weak, so that a permit that nobody can release is collected. None once it is released.
-        self.holder: Callable[[], Holder | None] | None = None
+    def __init__(self, call: Call, gate: Gate, waits_out_outages: bool = False) -> None:
+        self.call, self.gate, self.waits_out_outages = call, gate, waits_out_outages
         self.arrived = monotonic()
+        self.thread = get_ident()
         self.state: str = NEW
-        self.pending = True
-        self.lost = False
-        self.refusal: BulkheadError | None = None
-        self.waker: LockType | Future[None] | None = None
+        self.is_set = self.lost = self.has_deadline = False
+        self.waker = None
+        self.error: BulkheadError | None = None
+        """Why the call is refused."""
+        self.holder: Callable[[], Holder | None] | None = None
+        """Its permit: weakly, so that one which nobody can release is collected. None once it is released."""
+        self.order = 0
+        """Its place in the queue. A call that never had to wait is ahead of all that did."""
 
     def lose(self, cause: str) -> None:
         if not self.lost:
             self.lost = True
-            tether = self.holder
-            if tether is not None and (holder := tether()) is not None:
+            reference = self.holder
+            if reference is not None and (holder := reference()) is not None:
                 holder._notice_loss(cause)
+
+    def disown(self, cause: str) -> None:
+        """In a forked child. A body goes on uncounted, and a greenlet that still waits is refused."""
+        self.error = BulkheadUnavailableError(self.gate.name, cause, misconfigured=True)
+        self.state = UNCOUNTED if self.state is HOLDING else DONE
+        self.is_set = True
+
+    def abandon(self) -> None:
+        self.gate.leave(self, may_wait=False)
 
 
 class Gate(Protocol):
-    """Decides tickets. No method waits for anything but a short lock."""
+    """Decides tickets. A caller enters, waits for the answer, claims the grant, runs, and leaves."""
 
     name: str
 
     def enter(self, ticket: Ticket) -> None:
-        """Take a new ticket. If it is still pending afterwards, the caller flushes and sleeps."""
+        """Take a new ticket, or one that could not be claimed. If it has its answer, its signal is set."""
 
-    def leave(self, ticket: Ticket) -> None:
+    def claim(self, ticket: Ticket) -> bool:
+        """Take up an answered ticket's grant. False if it was refused, or was set aside meanwhile."""
+
+    def leave(self, ticket: Ticket, *, may_wait: bool) -> Signal | None:
         """End a ticket in any state. Safe in a finalizer, and safe to repeat.
 
-        If it is pending afterwards, it stays so until the release is written.
+        If the caller `may_wait`, it can get a signal to wait for, which is set once the release is written.
         """
 
-    def flush(self, *, force: bool = False) -> bool:
-        """Act on what entered and left. Returns False where the caller would wait for itself if it slept."""
+    def wait(self, signal: Signal) -> bool:
+        """Block until it is set. Returns False at once where the caller would be waiting for itself."""
 
-    def flush_in_thread(self, ticket: Ticket) -> bool:
-        """Like `flush`, but it may wait a moment for other threads to add their tickets to this one."""
-
-    def flush_soon(self, loop: AbstractEventLoop) -> None:
-        """Like `flush`, but it may let the loop's other ready tasks add their tickets first."""
-
-    def is_lost(self, ticket: Ticket) -> bool: ...
+    def wait_async(self, signal: Signal, loop: AbstractEventLoop) -> Future[None] | None:
+        """What to await until it is set, unless it is set already."""
 
     def expiry(self, ticket: Ticket) -> float:
-        """When a holder will lose its permit, unless a renewal comes first."""
+        """When a holder loses its permit, unless a renewal comes first. If that has passed, it is lost."""

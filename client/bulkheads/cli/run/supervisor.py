@@ -18,6 +18,7 @@ from bulkheads.api.permit import Permit
 from bulkheads.cli.output import Failure, notice
 from bulkheads.cli.run import watchdog
 from bulkheads.cli.run.program import CANNOT_RUN, Program
+from bulkheads.pool import identity
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _PASSED_ON = (*_ENDING, signal.SIGALRM, signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
@@ -44,7 +45,7 @@ class Supervisor:
 
     def __enter__(self) -> Self:
         _handle(_ENDING, lambda number, _: sys.exit(128 + number))
-        self._line, far_end = socket.socketpair()
+        self._socket, far_end = socket.socketpair()
         with far_end:
             self._watchdog = subprocess.Popen(
                 [sys.executable, "-I", "-S", watchdog.__file__, str(self._program.pid), str(self._grace)],
@@ -53,9 +54,11 @@ class Supervisor:
                 start_new_session=True,
                 pass_fds=self._program.tripwire,
             )
-        if self._line.recv(1) != watchdog.READY:
+        if self._socket.recv(1) != watchdog.READY:
             raise Failure("the watchdog did not start, so the program was not run", exit_code=CANNOT_RUN)
-        self._line.setblocking(False)
+        self._socket.setblocking(False)
+        # If this process is killed, its slots must stay taken until the program has been stopped.
+        identity.companions += [self._program.pid, self._watchdog.pid]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -77,7 +80,7 @@ class Supervisor:
             if not permit.lost:
                 program.start()
             while self._is_running():
-                sources = [signals, self._line.fileno()] if self._has_watchdog else [signals]
+                sources = [signals, self._socket.fileno()] if self._has_watchdog else [signals]
                 ready = select.select(sources, [], [], _CHECK_INTERVAL)[0]
                 self._set_deadlines(permit)
                 for number in os.read(signals, 4096) if signals in ready else ():
@@ -122,14 +125,14 @@ class Supervisor:
             term_at = min(kill_at - self._notice_period, self._term_by)
         if any(abs(new - old) > 0.01 for new, old in zip((term_at, kill_at), self._sent, strict=True)):
             with suppress(OSError):
-                self._line.send(f"{term_at} {kill_at}\n".encode())
+                self._socket.send(f"{term_at} {kill_at}\n".encode())
             self._sent = (term_at, kill_at)
         if now >= kill_at + _CHECK_INTERVAL:
             self._kill()
 
     def _hear_watchdog(self, permit: Permit, was_running: bool) -> None:
         try:
-            message = self._line.recv(1) if self._has_watchdog else None
+            message = self._socket.recv(1) if self._has_watchdog else None
         except BlockingIOError:
             message = None
         except ConnectionError:

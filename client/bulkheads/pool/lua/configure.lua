@@ -27,12 +27,12 @@ end
 
 local verdict = judge()
 if verdict then
-  if exists then finish() end
+  if exists then save_pool() end
   return verdict
 end
 
 require('index').check_rights()
-if not redis.acl_check_cmd('SPUBLISH', STATE:sub(1, -6) .. 'check', '') then
+if not redis.acl_check_cmd('SPUBLISH', require('records').channel('check'), '') then
   return redis.error_reply('NOPERM this user may not run SPUBLISH on the channels of a pool')
 end
 if not exists then
@@ -45,8 +45,8 @@ if not (exists and intent == 'delete') then
 end
 totals.revision = math.max(now, totals.revision + 1)
 totals.deleted = intent == 'delete' and now or nil
-totals.recheck = totals.queued > 0 and 'k' or nil
+require('edits').start()
 changes.totals = totals
 settle()
-finish()
+save_pool()
 return budget > 0 and 'written' or 'unsettled'

@@ -1,29 +1,35 @@
 -- Applies one batch of a process: renews its lease, frees what it released, and decides its arrivals.
 --
--- ARGV, after those in batch.lua: the waiters that timed out, the permits that outlived maxHold,
---   the count of releases, each released field, and then a field and options for each arrival.
--- Returns 'absent'; 'restate' if this is not the batch that the pool expects next, which changes no
---   ticket; or a reply whose own values are the first arrival's order and the arrivals' outcomes.
-local timeouts, overdue, release_count = ARGV[9], ARGV[10], tonumber(ARGV[11])
-local first_release, first_arrival = 12, 12 + release_count
+-- ARGV: the eight named below, each released field, and then a field and options for each arrival.
+--   Options are JSON that becomes the ticket, or '' for a plain call. `extras` is JSON too, or ''.
+-- Returns one of:
+--   'absent', for no pool;
+--   'restate', if this is not the batch that the pool expects next, which then changes no ticket;
+--   the count of hints sent to the session, if every arrival is admitted and there is nothing else to tell;
+--   a full reply, whose own values are the first arrival's order and the arrivals' outcomes.
+local server, neighbours, session_field, epoch, batch, known_revision, extras, release_count = unpack(ARGV, 1, 8)
+local first_release = 9
+local first_arrival = first_release + release_count
+local batch_number, revision = batch + 0, known_revision + 0
 
 local stored = call('HMGET', STATE, 'spec', 'totals', session_field, unpack(ARGV, first_release, first_arrival - 1))
-local session, is_in_turn = open_session(stored)
-if session == nil then return 'absent' end
-if not is_in_turn then
-  finish()
+if not open_pool(server, neighbours, stored) then return 'absent' end
+local session = open_session(stored[3])
+if not (session and session.epoch == epoch and session.number + 1 == batch_number) then
+  save_pool()
   return 'restate'
 end
-renew(session)
-if timeouts ~= '0' then tally('timeout', tonumber(timeouts)) end
-if overdue ~= '0' then tally('max_hold', tonumber(overdue)) end
+renew(session, batch_number, revision ~= totals.revision and session.expires)
+if extras ~= '' then require('extras').apply(cjson.decode(extras)) end
 
 local last_packed, released
-for position = 1, release_count do
-  local packed = stored[3 + position]
+for position = 4, #stored do
+  local packed = stored[position]
   if packed then
-    if packed ~= last_packed then last_packed, released = packed, cmsgpack.unpack(packed) end
-    replace(session, ARGV[first_release + position - 1], released, false)
+    if packed ~= last_packed then
+      last_packed, released = packed, unpack_record(packed)
+    end
+    account(session, ARGV[first_release + position - 4], released, REMOVE)
     if released.state == 'holding' then
       totals.released = totals.released + 1
       if now > released.since then totals.held = totals.held + now - released.since end
@@ -31,78 +37,64 @@ for position = 1, release_count do
   end
 end
 settle()
-if not ARGV[first_arrival] then return reply(session, 0, '') end
 
-local plain_holder = { state = 'holding', born = number, since = now, weight = 1 }
+-- Only the outcomes other than 'admitted', by the arrival's position.
+local other_outcomes, count, plain_ticket = nil, 0, nil
+local first_order = totals.order + 1
+for position = first_arrival, #ARGV, 2 do
+  local field, options, ticket, outcome = ARGV[position], ARGV[position + 1], nil, nil
+  if options ~= '' then
+    ticket = cjson.decode(options)
+    ticket.born, ticket.since = batch, now
+  else
+    ticket = plain_ticket or { state = 'new', born = batch, since = now, weight = 1 }
+  end
+  local fits_pool, fits_key = fits(ticket, totals.in_use, ticket.key and require('keys').use_of(ticket.key).in_use)
+  local has_room = fits_pool and fits_key
 
-local function decide(field, options, order)
-  if totals.deleted then return 'not_found' end
-  local weight, priority, enclosing, key_enclosing, may_wait, key = read_options(options)
-  local lane = key and fetch('k:' .. key)
-  local key_room = key and spec.keyMaxParallelization and spec.keyMaxParallelization - (lane and lane.in_use or 0)
-  local key_queued = lane and lane.queued or 0
-  local room = spec.maxParallelization - totals.in_use
-  local fits_key = not key_room or weight <= key_room
-  local may_run = weight <= room and fits_key
-
-  if spec.observe then
-    if not may_run then tally('over_limit', 1) end
-    may_run = true
+  if totals.deleted then
+    outcome = 'not_found'
+  elseif spec.observe then
+    if not has_room then require('records').tally('over_limit', 1) end
   elseif budget <= 0 then
     -- Until the pool has settled, it cannot know who is ahead.
-    return 'again'
-  elseif totals.recovery then
-    may_run = false
-  elseif may_run and totals.queued > 0 then
-    may_run = not (totals.eligible > 0 and require('queue').is_ahead('e', priority)
-      or key_queued > 0 and require('queue').is_ahead(require('lanes').prefix(key), priority))
-  end
-  if may_run then
-    replace(session, field, false, weight == 1 and not key and plain_holder
-      or { state = 'holding', born = number, since = now, weight = weight, key = key })
-    totals.admitted = totals.admitted + 1
-    return 'admitted'
+    outcome = 'again'
+  elseif
+    not has_room
+    or totals.recovery
+    or totals.queued > 0 and not ticket.enclosing and require('arrivals').is_behind(ticket)
+  then
+    if ticket == plain_ticket then ticket = { born = batch, since = now, weight = 1 } end
+    outcome = require('arrivals').hold_back(field, ticket, first_order + count)
   end
 
-  local queue = require('queue')
-  local waiter = {
-    state = 'waiting', born = number, since = now, weight = weight, priority = priority, key = key, order = order,
-  }
-  if enclosing then waiter.enclosing, waiter.key_enclosing = enclosing, key_enclosing end
-  local hopeless = queue.never_fits(waiter)
-  if hopeless then return hopeless end
-  if spec.shed and not totals.recovery then
-    if room < 0 then return 'draining' end
-    if key_room and key_room < 0 then return 'key_draining' end
-  end
-
-  local pool_queue_full = totals.queued >= spec.maxQueueing
-  local key_queue_full = key and spec.keyMaxQueueing and key_queued >= spec.keyMaxQueueing
-  local displaced = (key_queue_full or pool_queue_full) and totals.queued > 0
-    and queue.outranked(key_queue_full and require('lanes').prefix(key) or 'q', priority)
-  local no_place = (key_queue_full or pool_queue_full) and not displaced
-  if totals.recovery and (no_place or not may_wait) then return 'recovering' end
-  if no_place then return (not fits_key or not pool_queue_full) and 'key_full' or 'full' end
-  if not may_wait then return 'timeout' end
-
-  if displaced then require('notices').dismiss(displaced, 'displaced') end
-  replace(session, field, false, waiter)
-  return 'queued'
-end
-
-local first_order, outcomes, count = totals.order + 1, {}, 0
-for position = first_arrival, #ARGV, 2 do
-  local options = ARGV[position + 1]
-  local outcome = decide(ARGV[position], options, first_order + count)
   count = count + 1
-  outcomes[count] = outcome
-  if outcome == 'admitted' or outcome == 'queued' then
-    -- A key or a priority can change which waiter is first.
-    if options ~= '' and totals.queued > 0 then require('queue').serve() end
-  elseif outcome ~= 'again' then
-    tally(outcome, 1)
+  if not outcome then
+    ticket.may_wait = nil
+    grant(session, field, ticket)
+    if options == '' then plain_ticket = ticket end
+  else
+    other_outcomes = other_outcomes or {}
+    other_outcomes[count] = outcome
+    if outcome ~= 'queued' and outcome ~= 'again' and outcome ~= 'later' then require('records').tally(outcome, 1) end
   end
+  -- A key or a priority can change which waiter is first.
+  if options ~= '' and totals.queued > 0 then require('queue').serve() end
 end
 totals.order = totals.order + count
+if totals.unanswered and session.in_use > 0 then require('recovery').on_holder_heard() end
+save_pool()
 
-return reply(session, first_order, table.concat(outcomes, ' '))
+local has_news = other_outcomes
+  or extras ~= ''
+  or revision ~= totals.revision
+  or budget <= 0
+  or totals.queued > 0 and (totals.recovery or totals.offers_due or totals.grace)
+  or loaded.notices and loaded.notices.for_caller()
+if not has_news then return session.hints end
+
+local outcomes = other_outcomes or {}
+for position = 1, count do
+  outcomes[position] = outcomes[position] or 'admitted'
+end
+return require('reply').build(revision, first_order, table.concat(outcomes, ' '))

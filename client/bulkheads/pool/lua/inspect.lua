@@ -5,29 +5,40 @@
 local server, neighbours, session_limit = unpack(ARGV)
 if not open_pool(server, neighbours) then return nil end
 settle()
-finish()
+save_pool()
 
 if totals.deleted and totals.in_use == 0 and totals.queued == 0 and now > totals.deleted + spec.lease then
   call('UNLINK', STATE, INDEX)
   return nil
 end
 
-local sessions = {}
+local records, sessions = require('records'), {}
 if totals.in_use > 0 or totals.queued > 0 then
   for _, kind in ipairs({ 's', 'l' }) do
-    for _, member in ipairs(require('index').first(kind, session_limit)) do
-      local session, id = fetch(member:sub(15)), member:sub(17)
+    for _, review in ipairs(require('index').first(kind, session_limit)) do
+      local _, field = require('members').read_review(review)
+      local session, id = records.fetch(field), records.session_id(field)
       if session.tickets > 0 then
-        sessions[#sessions + 1] = { id, fetch('w:' .. id), session.in_use, now - session.heard }
+        sessions[#sessions + 1] = { id, records.fetch('w:' .. id), session.in_use, now - session.heard }
       end
     end
   end
 end
 
 return cjson.encode({
-  spec = spec, origin = cjson.decode(call('HGET', STATE, 'origin')), revision = totals.revision,
-  deleted = totals.deleted ~= nil, recovering = totals.recovery ~= nil, settled = budget > 0,
-  in_use = totals.in_use, queued = totals.queued, peak = math.max(totals.peak, totals.last_peak or 0),
-  admitted = totals.admitted, waited = totals.waited, released = totals.released, held = totals.held,
-  tallies = fetch('tallies') or {}, sessions = sessions,
+  spec = cjson.decode(spec_json),
+  origin = cjson.decode(call('HGET', STATE, 'origin')),
+  revision = totals.revision,
+  deleted = totals.deleted ~= nil,
+  recovering = totals.recovery ~= nil,
+  settled = budget > 0,
+  in_use = totals.in_use,
+  queued = totals.queued,
+  peak = math.max(totals.peak, totals.last_peak or 0),
+  admitted = totals.admitted,
+  waited = totals.waited,
+  released = totals.released,
+  held = totals.held,
+  tallies = records.fetch('tallies') or {},
+  sessions = sessions,
 })

@@ -4,17 +4,25 @@
 -- Returns nil for no pool, or {next cursor, {{id, state, weight, priority, order, age, identity, [key]}}}.
 local server, neighbours, cursor = unpack(ARGV)
 if not open_pool(server, neighbours) then return nil end
-finish()
+save_pool()
 
-local page = call('HSCAN', STATE, cursor, 'MATCH', 't:*', 'COUNT', budget)
-local found, rows = page[2], {}
+local records = require('records')
+local next_cursor, found = unpack(call('HSCAN', STATE, cursor, 'MATCH', 't:*', 'COUNT', budget))
+local rows = {}
 for position = 1, #found, 2 do
-  local field, ticket = found[position], cmsgpack.unpack(found[position + 1])
+  local field, ticket = found[position], unpack_record(found[position + 1])
+  local session_id = records.session_id(field)
   if ticket.state ~= 'ended' then
     rows[#rows + 1] = {
-      field:sub(3) .. '-' .. ticket.born, ticket.state, ticket.weight, ticket.priority or 0, ticket.order or 0,
-      now - ticket.since, fetch('w:' .. field:sub(3, 14)), ticket.key,
+      session_id .. records.ticket_index(field) .. '-' .. ticket.born,
+      ticket.state,
+      ticket.weight,
+      ticket.priority or 0,
+      ticket.order or 0,
+      now - ticket.since,
+      records.fetch('w:' .. session_id),
+      ticket.key,
     }
   end
 end
-return { page[1], rows }
+return { next_cursor, rows }

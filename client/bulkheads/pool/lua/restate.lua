@@ -1,74 +1,99 @@
--- Makes a range of a session's slots match what its process says that it holds and awaits.
--- A process restates from slot 0 after anything unusual: a new connection, an error, a missed hint.
+-- Makes a range of a session's tickets match what its process says that it holds and awaits.
+-- A process restates from index 0 after anything unusual: a new connection, an error, a missed hint.
 --
--- ARGV, after those in batch.lua: who the process is, the range's first slot and the slot after its
---   last, and then for each ticket its field, 'state born order age' and options.
--- Returns 'absent'; 'restate' if the batch is out of turn; or a reply whose own values are the count
---   of slots that the pool knows of, and the epoch. Its notices say where the pool knows better.
-local identity, first_slot, end_slot, first_ticket = ARGV[9], tonumber(ARGV[10]), tonumber(ARGV[11]), 12
+-- ARGV: the six named below, and then a field and JSON for each ticket in the range. `header` is JSON too:
+--   who the process is, the lease that it knows of, how many indexes it uses, and the range (`from`, `to`).
+-- Returns 'absent'; 'restate' if the batch is out of turn; or a full reply, whose own values are the count of
+--   indexes that the pool knows of, and the epoch. Its notices say where the pool knows better.
+local server, neighbours, session_field, epoch, batch, header = unpack(ARGV, 1, 6)
+local first_ticket, batch_number = 7, tonumber(batch)
+header = cjson.decode(header)
 
-local session, is_in_turn = open_session(call('HMGET', STATE, 'spec', 'totals', session_field))
-if session == nil then return 'absent' end
-if not (first_slot == 0 and batch_number > (session and session.number or 0) or is_in_turn) then
-  finish()
+local stored = call('HMGET', STATE, 'spec', 'totals', session_field)
+if not open_pool(server, neighbours, stored) then return 'absent' end
+local session = open_session(stored[3])
+local last_number = session and session.number or 0
+local is_in_turn = header.from == 0 and batch_number > last_number
+  or session and session.epoch == epoch and batch_number == last_number + 1
+if not is_in_turn then
+  save_pool()
   return 'restate'
 end
-if first_slot == 0 then
-  if not session then
-    session = { field = session_field, tickets = 0, in_use = 0, slots = 0 }
-    store(session_field, session)
-    store('w:' .. session_field:sub(3), identity)
+
+local records, notices, nesting = require('records'), require('notices'), require('nesting')
+if not session then
+  session = { field = session_field, tickets = 0, in_use = 0, slots = 0 }
+  caller, changes['w:' .. records.session_id(session_field)] = session, header.identity
+  if totals.in_use > 0 then require('leases').ask_hosts_again() end
+end
+if header.from == 0 then
+  session.epoch, session.hints = string.format('%x.%s', now, batch), 0
+  session.cleared, session.passed, session.gone = nil, nil, nil
+end
+renew(session, batch_number, now + header.lease)
+require('extras').apply({ indexes = header.indexes })
+
+local stated, has_nested_waiter = {}, false
+for position = first_ticket, #ARGV, 2 do
+  local claim = cjson.decode(ARGV[position + 1])
+  claim.since, claim.age, claim.may_wait = now - claim.age, nil, nil
+  if claim.state == 'waiting' then
+    claim.priority = claim.enclosing and require('members').nested_priority(claim) or claim.priority or 0
+    has_nested_waiter = has_nested_waiter or claim.enclosing
   end
-  session.epoch, session.hints = string.format('%x.%s', now, number), 0
-  session.cleared, session.gone = nil, nil
-end
-renew(session)
-
-local stated = {}
-for position = first_ticket, #ARGV, 3 do
-  local state, born, order, age = ARGV[position + 1]:match('(%a+) (%d+) (%d+) (%d+)')
-  local weight, priority, enclosing, key_enclosing, _, key = read_options(ARGV[position + 2])
-  stated[ARGV[position]] = {
-    state = state, born = born, since = now - age, weight = weight, priority = priority, key = key,
-    order = tonumber(order), enclosing = enclosing, key_enclosing = key_enclosing,
-  }
+  stated[ARGV[position]] = claim
 end
 
-local notices = require('notices')
+-- Puts the process's version of a ticket in the place of the pool's. Either may be missing.
+local function replace(field, old, new)
+  if old then account(session, field, old, REMOVE) end
+  if not new then return end
+  if old and old.born == new.born then
+    old.offered, old.reason = nil, nil
+    for name, value in pairs(old) do
+      if new[name] == nil then new[name] = value end
+    end
+  end
+  account(session, field, new, ADD)
+end
 
-local function reconcile(field, stored, claim)
-  local known = stored and claim and stored.born == claim.born and stored
+local function reconcile(field, old, claim)
+  local known = old and claim and old.born == claim.born and old
   if not claim then
-    if stored then replace(session, field, stored, false) end
+    replace(field, old, nil)
   elseif known and known.state == 'ended' and (claim.state ~= 'holding' or known.reason == 'revoked') then
     -- A stale replica may have dismissed a waiter that in truth already holds.
-    notices.tell(session, field, claim.born, known.reason)
+    notices.tell(session, field, claim, known.reason)
   elseif claim.state == 'holding' then
-    if not (known and known.state == 'holding') then replace(session, field, stored, claim) end
+    if not (known and known.state == 'holding') then replace(field, old, claim) end
   elseif known and known.state == 'waiting' then
-    if claim.state == 'sent' then notices.tell(session, field, claim.born, string.format('queued %d', known.order)) end
+    if claim.state == 'sent' then notices.tell(session, field, claim, string.format('queued %d', known.order)) end
   elseif known and not totals.recovery then
     -- In a recovery, a grant that nobody acted on may be from a past that Redis has lost part of.
-    notices.tell(session, field, claim.born, 'admitted')
+    notices.tell(session, field, claim, 'admitted')
   elseif claim.state == 'waiting' then
-    replace(session, field, stored, claim)
+    replace(field, old, claim)
     totals.order = math.max(totals.order, claim.order)
-    local reason = require('queue').never_fits(claim)
+    local reason = nesting.never_fits(claim)
     if reason then notices.dismiss(field, reason) end
   else
-    if stored then replace(session, field, stored, false) end
-    notices.tell(session, field, claim.born, 'again')
+    replace(field, old, nil)
+    notices.tell(session, field, claim, 'again')
   end
 end
 
-for slot = first_slot, math.min(end_slot, session.slots) - 1 do
-  local field = require('leases').slot_field(session, slot)
-  reconcile(field, fetch(field), stated[field])
+for position = header.from, math.min(header.to, session.slots) - 1 do
+  local field = records.ticket_field(session, position)
+  reconcile(field, records.fetch(field), stated[field])
 end
+if has_nested_waiter then nesting.break_deadlocks() end
 
-if end_slot >= session.slots then
+if header.to >= session.slots then
   settle()
-elseif totals.recovery then
-  totals.recovery = math.max(totals.recovery, now + 250)
+else
+  require('recovery').extend()
 end
-return reply(session, session.slots, session.epoch or '')
+if session.in_use > 0 then require('recovery').on_holder_heard() end
+save_pool()
+-- It always gets the limits: a pool that was restored may have reused a revision.
+return require('reply').build(nil, session.slots, session.epoch or '')

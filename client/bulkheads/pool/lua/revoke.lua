@@ -5,11 +5,11 @@
 local server, neighbours, id = unpack(ARGV)
 if not open_pool(server, neighbours) then return 0 end
 
-local slot, born = id:match('^(%x+)-(%d+)$')
-local field = 't:' .. (slot or '')
-local ticket = fetch(field)
-local held = ticket and ticket.born == born and ticket.state == 'holding'
-if held then require('notices').dismiss(field, 'revoked') end
+local name, born = id:match('^(%x+)-(%d+)$')
+local field = 't:' .. (name or '')
+local ticket = require('records').fetch(field)
+local is_held = ticket and ticket.born == born and ticket.state == 'holding'
+if is_held then require('notices').dismiss(field, 'revoked') end
 settle()
-finish()
-return held and 1 or 0
+save_pool()
+return is_held and 1 or 0

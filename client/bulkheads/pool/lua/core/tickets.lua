@@ -1,30 +1,41 @@
 -- Tickets: one record for each call that holds, waits, or has yet to hear that it was ended.
--- A ticket's field is 't:', its session's id (12 characters) and its slot in that session (6).
--- A ticket record is never changed, only replaced, because equal tickets may share one.
+-- A ticket is changed in place and never rebuilt, so it keeps the fields that this version does not know.
 
--- Adds a ticket to every count and index (`sign` 1), or takes it out of them (-1).
+-- The session whose process called this script, if a process did.
+local caller
+
+-- Whether the ticket fits beside this much use: in the pool, and within its key.
+local function fits(ticket, in_use, key_in_use)
+  local key_limit = ticket.key and spec.keyMaxParallelization
+  return in_use + ticket.weight <= spec.maxParallelization,
+    not key_limit or key_in_use + ticket.weight <= key_limit
+end
+
+local ADD, REMOVE = 1, -1
+
+-- Stores a ticket and adds it to every count and index (`sign` is ADD), or undoes all that (REMOVE).
 local function account(session, field, ticket, sign)
+  changes[field], changes[session.field] = sign == ADD and ticket, session
+  session.tickets = session.tickets + sign
   local slots, places = 0, 0
   if ticket.state == 'holding' then
     slots = sign * ticket.weight
     local in_use = totals.in_use + slots
     totals.in_use, session.in_use = in_use, session.in_use + slots
-    if sign > 0 then
-      if in_use > totals.peak then totals.peak = in_use end
-      if totals.unanswered then totals.unanswered = nil end
-    end
+    if in_use > totals.peak then totals.peak = in_use end
   elseif ticket.state == 'waiting' then
     places = sign
     require('queue').account(field, ticket, sign)
   end
-  session.tickets = session.tickets + sign
-  if ticket.key then require('lanes').account(ticket.key, slots, places) end
+  if ticket.key then require('keys').account(ticket.key, slots, places) end
 end
 
--- Either ticket may be false.
-local function replace(session, field, old, new)
-  if old then account(session, field, old, -1) end
-  records[field], changes[field] = new, new
-  if new then account(session, field, new, 1) end
-  changes[session.field] = session
+-- Lets a call run. The ticket is a new one, or was just taken out of the queue.
+local function grant(session, field, ticket)
+  -- An offer is counted when it is confirmed, so that no counter has to go back.
+  local counters = ticket.offered and session.offers or totals
+  counters.admitted = counters.admitted + 1
+  if now > ticket.since then counters.waited = counters.waited + now - ticket.since end
+  ticket.state, ticket.since = 'holding', now
+  account(session, field, ticket, ADD)
 end

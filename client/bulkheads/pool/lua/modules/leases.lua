@@ -1,68 +1,109 @@
--- A session is indexed by the time of its next review, as 'l' (live), 's' (silent with tickets)
--- or 'i' (idle). Renewals leave the index alone; a review looks at when it was last heard.
+-- Ending the sessions of processes that have gone.
+-- A session is indexed by the time of its next review, as 'l' (live), 's' (silent, with tickets) or 'i' (idle).
+-- Renewals leave the index alone; a review looks at when the session was last heard.
 local leases = {}
-local index = require('index')
+local index, members, records = require('index'), require('members'), require('records')
+
+local DAY = 24 * 60 * MINUTE
+-- How long a frozen process has to come back and hear that a permit was revoked.
+local REVOCATIONS_KEPT = 7 * DAY
+local SUSPECTS_REPEATED = 16
 
 function leases.schedule(session, kind, due)
-  if session.review then index.change(-1, session.review) end
-  session.review = kind .. string.format('%013d', due) .. session.field
-  index.change(1, session.review)
-  store(session.field, session)
+  if session.review then index.change(REMOVE, session.review) end
+  session.review = members.review(kind, due, session.field)
+  index.change(ADD, session.review)
+  changes[session.field] = session
   if due < totals.due then totals.due = due end
 end
 
-function leases.slot_field(session, slot)
-  return string.format('t:%s%06x', session.field:sub(3), slot)
+-- Asks the other processes of a silent holder's host whether it has ended. They can tell by its pid.
+local function ask_its_host(session)
+  local id = records.session_id(session.field)
+  local identity = session.in_use > 0 and records.fetch('w:' .. id)
+  local host = type(identity) == 'string' and identity:match('"host":"(%x+)"')
+  if host then redis.pcall('SPUBLISH', records.channel('host:' .. host), id .. ' ' .. identity) end
 end
 
+-- For a process that has only just begun to listen.
+function leases.ask_hosts_again()
+  for _, review in ipairs(index.first('s', SUSPECTS_REPEATED)) do
+    local _, session_field = members.read_review(review)
+    ask_its_host(records.fetch(session_field))
+  end
+end
+
+-- Has the next review end a session whose process is known to have ended, unless it was just heard.
+-- `cause` is what its permits are tallied as. Returns the slots that it holds.
+function leases.reclaim(id, cause)
+  local session = records.fetch('s:' .. id)
+  if not session or session.gone or now - session.heard < SUSPECT_AFTER then return 0 end
+  session.gone, session.cleared, session.expires, session.epoch = cause, nil, now, nil
+  leases.schedule(session, 's', now)
+  return session.in_use
+end
+
+-- `session.cleared` is the index to go on from, if the budget runs out.
 local function end_lease(session)
-  local slot = session.cleared or 0
-  while slot < session.slots and session.tickets > 0 and budget > 0 do
-    local field = leases.slot_field(session, slot)
-    local ticket = fetch(field)
+  local position = session.cleared or 0
+  while position < session.slots and session.tickets > 0 and budget > 0 do
+    local field = records.ticket_field(session, position)
+    local ticket = records.fetch(field)
     if ticket and (session.gone or ticket.reason ~= 'revoked') then
       if ticket.state == 'holding' then
-        tally(session.gone and 'container_ended' or 'lease_expired', 1)
-        -- If nobody at all is heard, the holders may be alive and cut off. The first one back sets
-        -- off a recovery.
-        if not (session.gone or totals.unanswered) and now - totals.heard > 3500 then
-          totals.doubt = now + 10 * spec.lease
-        end
+        local cause = session.gone == true and 'container_ended' or session.gone or 'lease_expired'
+        records.tally(cause, 1)
+        if not session.gone then require('recovery').on_lease_expired(session) end
       end
-      replace(session, field, ticket, false)
+      account(session, field, ticket, REMOVE)
     end
-    slot, budget = slot + 1, budget - 1
+    position, budget = position + 1, budget - 1
   end
-  session.epoch, session.cleared = nil, slot
-  store(session.field, session)
+  session.epoch, session.offers, session.cleared = nil, nil, position
+  changes[session.field] = session
   if session.tickets == 0 then
-    index.change(-1, session.review)
-    store(session.field, false)
-    store('w:' .. session.field:sub(3), false)
-  elseif slot >= session.slots then
-    -- Only revocations are left. A frozen process gets a week to come back and hear of them.
-    session.gone, session.cleared, session.expires = true, nil, now + 7 * 86400000
+    index.change(REMOVE, session.review)
+    changes[session.field], changes['w:' .. records.session_id(session.field)] = false, false
+  elseif position >= session.slots then
+    -- Only revocations are left.
+    session.gone, session.cleared, session.expires = true, nil, now + REVOCATIONS_KEPT
+    leases.schedule(session, 'i', session.expires)
+  end
+end
+
+local function review_session(session)
+  if now >= session.expires then return end_lease(session) end
+  local stalls = require('stalls')
+  if stalls.is_stalled(session) then stalls.pass_over(session) end
+
+  if session.passed then
+    return
+  elseif session.offers then
+    leases.schedule(session, 'l', session.offers.due)
+  elseif now < session.heard + SUSPECT_AFTER then
+    leases.schedule(session, 'l', session.heard + SUSPECT_AFTER)
+  elseif session.tickets > 0 then
+    ask_its_host(session)
+    leases.schedule(session, 's', math.min(now + RENEWAL_INTERVAL, session.expires))
+  else
     leases.schedule(session, 'i', session.expires)
   end
 end
 
 function leases.review()
-  totals.due = now + 86400000
-  changes.totals = totals
+  totals.due, changes.totals = now + DAY, totals
+  if totals.offers_due and now >= totals.offers_due then totals.offers_due = nil end
   for _, kind in ipairs({ 'l', 's', 'i' }) do
-    local member = index.first(kind, '1')[1]
-    while member and budget > 0 and tonumber(member:sub(2, 14)) <= now do
-      local session = fetch(member:sub(15))
-      if now >= session.expires then
-        end_lease(session)
-      elseif now < session.heard + 2000 then
-        leases.schedule(session, 'l', session.heard + 2000)
-      else
-        leases.schedule(session, session.tickets > 0 and 's' or 'i', session.expires)
+    local review = index.first(kind, '1')[1]
+    while review do
+      local due, session_field = members.read_review(review)
+      if due > now or budget <= 0 then
+        totals.due = math.min(totals.due, due)
+        break
       end
-      member, budget = index.first(kind, '1')[1], budget - 1
+      review_session(records.fetch(session_field))
+      review, budget = index.first(kind, '1')[1], budget - 1
     end
-    if member then totals.due = math.min(totals.due, tonumber(member:sub(2, 14))) end
   end
 end
 

@@ -1,38 +1,74 @@
--- Telling sessions what became of their tickets.
+-- Telling sessions what became of their tickets: the caller in its reply, and the others in hints.
 local notices = {}
-local by_session = {}
+local records = require('records')
 
--- `born` tells the ticket from others that have had its slot.
-function notices.tell(session, field, born, outcome)
-  local lines = by_session[session] or {}
-  by_session[session] = lines
-  lines[#lines + 1] = field:sub(15) .. ' ' .. born .. ' ' .. outcome
-  if outcome ~= 'admitted' then lines.refusal = true end
+-- The most slots that a process is given between two of its batches. Any more are only offered.
+local MOST_UNCONFIRMED = 3
+
+local unsent = {}
+
+local function describe(field, ticket, outcome)
+  return records.ticket_index(field) .. ' ' .. ticket.born .. ' ' .. outcome
+end
+
+-- Returns false if the process has no connection. Hints are numbered, so it notices one that it missed.
+local function send_hint(session, lines, limits)
+  session.hints = session.hints + 1
+  changes[session.field] = session
+  local hint = string.format('%s %d ', session.epoch or '-', session.hints) .. limits .. '\n' .. lines
+  return redis.pcall('SPUBLISH', records.channel(records.session_id(session.field)), hint) ~= 0
+end
+
+function notices.tell(session, field, ticket, outcome)
+  local lines = unsent[session] or {}
+  unsent[session], lines[#lines + 1] = lines, describe(field, ticket, outcome)
+  return lines
+end
+
+-- Tells a waiter that it is about to get its slots. Returns false, and it must not get them, if its process
+-- cannot be told. modules/stalls.lua has the reasons.
+function notices.announce_grant(session, field, ticket)
+  if session == caller then return notices.tell(session, field, ticket, 'admitted') end
+  if not session.epoch or now - session.heard > SILENT_AFTER then return false end
+
+  -- The sessions of version 0.1 have no such count, and know nothing of offers.
+  local unconfirmed = session.unconfirmed and session.unconfirmed + ticket.weight
+  local is_offer = unconfirmed and unconfirmed > MOST_UNCONFIRMED and not spec.observe
+  local outcome = is_offer and 'offered' or 'admitted'
+  if unsent[session] then
+    notices.tell(session, field, ticket, outcome)
+  elseif send_hint(session, describe(field, ticket, outcome), '') then
+    -- That showed that it listens, so its other grants can share one hint.
+    unsent[session] = {}
+  else
+    return false
+  end
+  session.unconfirmed = unconfirmed
+  if is_offer then require('stalls').mark_offer(session, ticket) end
+  return true
 end
 
 -- Stops counting a ticket. The record stays until its session releases it, so it cannot be restated.
 function notices.dismiss(field, reason)
-  local session, ticket = fetch('s:' .. field:sub(3, 14)), fetch(field)
-  replace(session, field, ticket, { state = 'ended', born = ticket.born, reason = reason })
-  notices.tell(session, field, ticket.born, reason)
-  tally(reason, 1)
+  local session, ticket = records.fetch('s:' .. records.session_id(field)), records.fetch(field)
+  account(session, field, ticket, REMOVE)
+  ticket.state, ticket.reason, ticket.key = 'ended', reason, nil
+  account(session, field, ticket, ADD)
+  -- Its caller's error will quote the limits.
+  notices.tell(session, field, ticket, reason).needs_limits = true
+  records.tally(reason, 1)
 end
 
--- Returns the lines for `caller`, which go in its reply.
-function notices.publish(caller)
-  local own
-  for session, lines in pairs(by_session) do
-    if session == caller then
-      own = table.concat(lines, '\n')
-    else
-      -- Hints are numbered, so a session notices one that it missed, whatever the cause.
-      session.hints = session.hints + 1
-      local hint = string.format('%s %d ', session.epoch or '-', session.hints)
-        .. (lines.refusal and spec_json or '') .. '\n' .. table.concat(lines, '\n')
-      redis.pcall('SPUBLISH', STATE:sub(1, -6) .. session.field:sub(3), hint)
+function notices.for_caller()
+  return unsent[caller] and table.concat(unsent[caller], '\n')
+end
+
+function notices.publish()
+  for session, lines in next, unsent do
+    if session ~= caller and lines[1] then
+      send_hint(session, table.concat(lines, '\n'), lines.needs_limits and spec_json or '')
     end
   end
-  return own
 end
 
 return notices

@@ -1,22 +1,85 @@
--- When the pool must doubt what it knows.
+-- When the pool must doubt what it knows. Its state is four fields of `totals`, which only this module sets.
+--
+-- | Field      | Set when                                      | While it is set                     | It ends              |
+-- | recovery   | Data may be lost, or holders were all cut off | Nobody is admitted; no lease ends   | At its time          |
+-- | unanswered | A recovery begins                             | Silence starts no other recovery    | When a holder calls  |
+-- | doubt      | A lease ends and nobody had been heard since  | The next call starts a recovery     | Then, or at its time |
+-- | grace      | A call ends a silence of all, and some wait   | No waiter is passed over            | At its time          |
 local recovery = {}
 
--- For 3 s nobody is admitted and no lease ends, while processes report what they hold.
--- `unanswered` stays set until a holder is heard, so that dead holders cause one recovery, not many.
+-- A process's own clock ends its lease a little early, and it then stops renewing in the usual way.
+local LEASE_MARGIN = 1.5 * RENEWAL_INTERVAL
+-- Long enough for the others to connect again too.
+local GRACE_LENGTH = 2 * RENEWAL_INTERVAL
+local DOUBT_LEASES = 10
+-- A process that restates in several batches must not be overtaken between two of them.
+local EXTENSION = 250
+
 function recovery.begin()
-  totals.recovery, totals.doubt, totals.unanswered = now + 3000, nil, true
+  totals.recovery, totals.doubt, totals.unanswered = now + RECOVERY_LENGTH, nil, true
   changes.totals = totals
+end
+
+function recovery.extend()
+  if totals.recovery then totals.recovery = math.max(totals.recovery, now + EXTENSION) end
+end
+
+function recovery.end_if_due()
+  if now >= totals.recovery then
+    totals.recovery, changes.totals = nil, totals
+  end
+end
+
+-- A process has called after a silence of all, or while there is doubt or grace.
+function recovery.on_call()
+  local silence = now - totals.heard
+  local were_holders_cut_off = totals.in_use > 0 and silence > spec.lease - LEASE_MARGIN and not totals.unanswered
+  if were_holders_cut_off or totals.doubt and now < totals.doubt then
+    recovery.begin()
+  elseif totals.queued > 0 and silence > ALL_SILENT_AFTER then
+    -- The first one back must not cost the others their turns.
+    totals.grace = now + GRACE_LENGTH
+  elseif not recovery.is_in_grace() then
+    totals.grace = nil
+  end
+  totals.doubt = nil
+end
+
+function recovery.on_holder_heard()
+  totals.unanswered = nil
+end
+
+-- If others were heard well after this holder, the fault was its own. If not, all may have been cut off.
+function recovery.on_lease_expired(session)
+  if not totals.unanswered and totals.heard - session.heard <= SILENT_AFTER then
+    totals.doubt = now + DOUBT_LEASES * spec.lease
+  end
+end
+
+function recovery.is_in_grace()
+  return totals.grace and now < totals.grace
 end
 
 function recovery.start_empty(server)
   local index = require('index')
   index.check_rights()
   call('UNLINK', STATE, INDEX)
-  index.change(1, MARKER)
+  index.change(ADD, MARKER)
   totals = {
-    revision = now, server = server, heard = now, due = now, order = 0,
-    in_use = 0, queued = 0, eligible = 0, minute = 0, peak = 0,
-    admitted = 0, waited = 0, released = 0, held = 0,
+    revision = now,
+    server = server,
+    heard = now,
+    due = now,
+    order = 0,
+    in_use = 0,
+    queued = 0,
+    eligible = 0,
+    minute = 0,
+    peak = 0,
+    admitted = 0,
+    waited = 0,
+    released = 0,
+    held = 0,
   }
   changes.totals = totals
 end

@@ -7,17 +7,19 @@ from types import CodeType
 from typing import Any
 from weakref import ref
 
+from bulkheads.api import blocks
+from bulkheads.runtime.threads import log_later
 from bulkheads.waiting.ticket import UNCOUNTED, Ticket
-from bulkheads.waiting.worker import log_later
 
 # Where a permit was asked for: some code and an offset in it. Finding the line is slow, so it waits.
 Site = tuple[CodeType, int]
 
 
-class Tether(ref[Any]):
+class PermitReference(ref[Any]):
     """A ticket's weak reference to its permit, which ends the ticket if the permit is collected.
 
-    A release cuts it. Unlike `__del__`, it then runs no code, in which a KeyboardInterrupt would be lost.
+    A release drops the reference. Unlike `__del__`, it then runs no code, in which a KeyboardInterrupt would
+    be lost.
     """
 
     __slots__ = ("site", "ticket")
@@ -26,15 +28,16 @@ class Tether(ref[Any]):
     ticket: Ticket
 
 
-def on_dropped(tether: Tether) -> None:
-    ticket = tether.ticket
+def on_dropped(reference: PermitReference) -> None:
+    ticket = reference.ticket
+    blocks.forget(ticket)
     if ticket.state is not UNCOUNTED:
-        ticket.gate.leave(ticket)
+        ticket.gate.leave(ticket, may_wait=False)
         log_later(
             logging.WARNING,
             "a permit of bulkhead %s was dropped without being released; it was taken at %s",
             ticket.gate.name,
-            describe(tether.site),
+            describe(reference.site),
         )
 
 

@@ -1,0 +1,25 @@
+-- The pool's timings, in milliseconds. All but the last two follow from how often a process calls.
+
+-- A process that holds or waits calls at least this often. engine/lease.py has the same figure.
+local RENEWAL_INTERVAL = 1000
+
+-- It has missed a renewal: look for proof that it has ended. pool/state.py has the same figure.
+local SUSPECT_AFTER = 2 * RENEWAL_INTERVAL
+
+-- Long enough for every holder to notice a fault, connect again and report.
+local RECOVERY_LENGTH = 3 * RENEWAL_INTERVAL
+
+-- Its waiters are passed over. This is no longer than a recovery, so that nothing is granted to a process
+-- which has yet to leave an old primary.
+local SILENT_AFTER = RECOVERY_LENGTH
+
+-- Nobody at all has called for so long that the fault may be Redis's or the network's.
+local ALL_SILENT_AFTER = 2.5 * RENEWAL_INTERVAL
+
+-- A process ends its own overdue permits, so one that is silent this long past maxHold holds nothing.
+local MAX_HOLD_MARGIN = SILENT_AFTER + RENEWAL_INTERVAL
+
+-- How long slots are kept for a process that has yet to confirm them.
+local OFFER_LENGTH = 500
+
+local MINUTE = 60000
