@@ -38,6 +38,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.lint.lua
 
 demo: $(VENV)/.with-sandbox
 	$(BIN)/python examples/demo.py

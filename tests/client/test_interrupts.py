@@ -11,6 +11,7 @@ import pytest
 
 import bulkheads
 from bulkheads.runtime.threads import Worker
+from tests.support.background import in_background
 from tests.support.interrupts import interrupted, throw
 from tests.support.waiting import collect_garbage, wait_until
 
@@ -129,3 +130,26 @@ def test_a_slow_handler_in_an_arrival_behind_a_waiter_holds_up_no_later_one(kind
     with pytest.raises(bulkheads.BulkheadTimeoutError):
         bulkhead.acquire(timeout=0.1)
     assert [refusal.reason for refusal in refusals] == ["timeout"]
+
+
+def test_an_interrupt_anywhere_in_a_local_displacement_leaks_nothing():
+    def arrive(bulkhead):
+        with suppress(bulkheads.BulkheadTimeoutError):
+            bulkhead.acquire(priority=1, timeout=0.01)
+
+    def call(bulkhead):
+        with suppress(bulkheads.BulkheadRejectedError), bulkhead.permit():
+            pass
+
+    for step in itertools.count():
+        bulkhead = bulkheads.LocalBulkhead(1, 1)
+        with bulkhead.acquire():
+            waiter = in_background(partial(call, bulkhead))
+            wait_until(lambda bulkhead=bulkhead: bulkhead.status().queued)
+            fired = interrupted(step, partial(arrive, bulkhead))
+        waiter.result(5)
+        assert bulkhead.status().in_use == 0
+        if not fired:
+            break
+
+    assert step > 10

@@ -456,6 +456,7 @@ def test_a_slow_handshake_that_makes_progress_is_no_outage(stage, scene_at, tmp_
     for proxy in proxies:
         proxy.delay(requests=0.25, replies=0.25)
     assert scene.connect().status().max_parallelization == 1
+    assert scene.hold(scene.connect()).permit.counted
 
     topology, steps = topology_of(url), [time.monotonic()]
     connection = topology.connect(topology.route(b""), lambda: steps.append(time.monotonic()))

@@ -132,9 +132,8 @@ class World:
 
     def run(self, name, *arguments):
         before, clock = self.pool, round(self.now * 1e6)
-        (reply,) = self.change(
-            ("EVALSHA", self.server.shas[name], 2, *self.keys, self.run_id, "", *arguments, clock)
-        )
+        server = (self.run_id,) if name == "exchange" else (self.run_id, "")
+        (reply,) = self.change(("EVALSHA", self.server.shas[name], 2, *self.keys, *server, *arguments, clock))
         for kind, *content in self.server.pushed:
             for process in self.processes:
                 if kind == b"smessage" and content[0] == process.ledger.codec.channel:

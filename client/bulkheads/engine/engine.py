@@ -14,6 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
+from threading import get_ident
 from time import monotonic
 from typing import TypeVar, cast
 
@@ -44,12 +45,12 @@ class Engine:
         """Why the engine cannot work. `start` tries to remove it."""
         self.closing_cause = ""
         self.closed = Signal()
+        self.thread_inside = 0
+        """The thread that is inside `run`. A finalizer or a signal handler may call in on it."""
         self.new_lock = threading.Lock
         """For callers to sleep on. It suits the engine's threads, whatever is monkey-patched later."""
 
         self._lock = threading.RLock()
-        # A finalizer or a signal handler may call in on the thread that is inside `run`.
-        self._is_inside = False
         self._needs_repair = False
         self._posted: deque[Callable[[float], None]] = deque()
         self._last_tick = self._next_tick = self._close_by = math.inf
@@ -60,10 +61,10 @@ class Engine:
         """Call `step(argument, now)` under the lock. Returns False at once if this thread is inside."""
         process.check()
         with self._lock:
-            if self._is_inside:
+            if self.thread_inside:
                 return False
             try:
-                self._is_inside = True
+                self.thread_inside = get_ident()
                 now = monotonic()
                 if self._needs_repair:
                     self._repair(now)
@@ -75,7 +76,7 @@ class Engine:
                 self._tick_by(monotonic())
                 raise
             finally:
-                self._is_inside = False
+                self.thread_inside = 0
         return True
 
     # Outside the lock.
@@ -121,7 +122,7 @@ class Engine:
 
     def disown(self, cause: str) -> None:
         """The other threads are gone, as in a forked child: let go of the sockets, and tell Redis nothing."""
-        self._lock, self._is_inside, self._needs_repair = threading.RLock(), False, False
+        self._lock, self.thread_inside, self._needs_repair = threading.RLock(), 0, False
         self.closing_cause, self.closed.is_set = cause, True
         for session in self.active:
             session.disown(cause)

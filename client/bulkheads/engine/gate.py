@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from asyncio import AbstractEventLoop, Future
+from threading import get_ident
 from time import monotonic
 
 from bulkheads.engine.engine import Engine
 from bulkheads.engine.lease import LAPSED
-from bulkheads.engine.session import Release, Session
+from bulkheads.engine.session import WINDOW, Release, Session
 from bulkheads.waiting.signals import (
     CHECK_INTERVAL,
     UNAIDED_CHECK_INTERVAL,
@@ -56,7 +57,7 @@ class RedisGate:
 
     def wait_async(self, signal: Signal, loop: AbstractEventLoop) -> Future[None] | None:
         engine, session = self._engine, self._session
-        if self._flushing_loop is not loop:
+        if self._flushing_loop is not loop or session not in engine.active:
             is_alone = session.last_woken <= 1 and len(self._ledger.table.open) + len(session.arrivals) <= 1
             if is_alone or session not in engine.active:
                 self._flush_in_loop(loop)
@@ -85,6 +86,9 @@ class RedisGate:
         engine = self._engine
         if engine.obstacle and not engine.closing_cause:
             engine.start()
+        elif len(self._ledger.in_flight) >= WINDOW and not engine.closing_cause:
+            # The next reply will flush, so this caller need not queue for the lock.
+            return engine.thread_inside != get_ident()
         return engine.run(engine.flush, self._session)
 
     def _flush_in_loop(self, loop: AbstractEventLoop) -> None:
@@ -98,7 +102,7 @@ class RedisGate:
 
 def wait_in_thread(engine: Engine, signal: Signal) -> None:
     """Block until the signal is set, reading for the engine if nobody else waits."""
-    while not signal.is_set and (engine.obstacle or not engine.readers):
+    while not signal.is_set and (engine.obstacle or engine.closing_cause or not engine.readers):
         sleep_in_thread(signal, engine.new_lock(), UNAIDED_CHECK_INTERVAL)
         engine.catch_up()
     if readers := engine.readers:

@@ -131,7 +131,7 @@ class Ledger:
         self.table.rebuild()
         self.in_flight.clear()
         self._restate_from, self.codec.epoch, self._offers = 0, b"", []
-        self.next_contact = now + delay
+        self.next_contact, self.resend_at = now + delay, math.inf
 
     def repair(self, now: float) -> None:
         """Mend what an interrupt left half done. It may have lost a release, a deadline or a wake."""
@@ -161,7 +161,11 @@ class Ledger:
                 if answer > self._hints:
                     self.restate(now)
         elif type(answer) is list:
+            had_limits = self.codec.limits is not None
             reply = self.codec.decode_reply(answer)
+            if not had_limits:
+                # Until now, the calls that were held had only a guess at `queueTimeout`.
+                self._start_deadlines(self.table.deadlines.take_all())
             if self._renew(batch, now):
                 self._on_full_reply(batch, reply, now)
         elif answer == messages.ABSENT:
@@ -189,6 +193,7 @@ class Ledger:
     def _on_full_reply(self, batch: Batch, reply: Reply, now: float) -> None:
         if batch.first_index == 0:
             self.codec.epoch, self._hints = reply.second, 0
+        if reply.spec:
             self.availability.on_pool_found()
         if reply.notices:
             self._on_notices(messages.decode_notices(reply.notices), now)

@@ -18,6 +18,7 @@ from bulkheads.transport.connection import Connection, pack_command
 from bulkheads.transport.failures import RedisFailure, classify
 from bulkheads.transport.topology import Node as Address
 
+_EXCHANGE, _RESTATE = SCRIPTS["exchange"], SCRIPTS["restate"]
 _ASKING = pack_command(("ASKING",))
 
 
@@ -52,8 +53,15 @@ class Pipeline:
         self._ask_for_tending = ask_for_tending
         self._subscribers: dict[bytes, Recipient] = {}
         self._scripts_loading = 0
-        self._exchange, self._restate = SCRIPTS["exchange"], SCRIPTS["restate"]
-        self._server = connection.server.encode(), connection.neighbours.encode()
+        server, neighbours = connection.server.encode(), connection.neighbours.encode()
+        # For each of the two scripts: its SHA, and the arguments that describe this connection.
+        self._for_exchange = _EXCHANGE.sha.encode(), (server,)
+        self._for_restatement = _RESTATE.sha.encode(), (server, neighbours)
+
+    def attach(self, session: Recipient) -> None:
+        """From now on it is detached if the connection closes, even before it has subscribed."""
+        self._subscribers[session.codec.channel] = session
+        session.pipeline = self
 
     def send(self, session: Recipient, batch: Batch, asking: bool) -> None:
         """`asking` is for a Cluster node that is still importing the pool's keys."""
@@ -62,8 +70,8 @@ class Pipeline:
         if asking:
             self.expected.append((session, batch, False))
         self.expected.append((session, batch, True))
-        sha = (self._exchange if batch.first_index is None else self._restate).sha
-        command = (b"EVALSHA", sha, b"2", *session.codec.keys, *self._server, *batch.arguments)
+        sha, server = self._for_exchange if batch.first_index is None else self._for_restatement
+        command = (b"EVALSHA", sha, b"2", *session.codec.keys, *server, *batch.arguments)
         self.write(data + prefix + pack_command(command))
 
     def _subscribe(self, session: Recipient, batch: Batch, prefix: bytes) -> bytes:
@@ -76,7 +84,7 @@ class Pipeline:
 
     def load_scripts(self) -> None:
         if not self._scripts_loading:
-            for each in (self._exchange, self._restate):
+            for each in (_EXCHANGE, _RESTATE):
                 self._scripts_loading += 1
                 self.expected.append((None, None, False))
                 self.write(pack_command(("SCRIPT", "LOAD", each.source)))
@@ -84,11 +92,12 @@ class Pipeline:
     def write(self, data: bytes = b"") -> None:
         if self.broken:
             return
+        had_backlog = bool(self.connection.backlog)
         try:
             self.connection.send(data)
         except RedisFailure as failure:
             self.break_off(failure)
-        if self.connection.backlog or not data:
+        if had_backlog or self.connection.backlog:
             # Whether the socket has to be watched for room to write may have changed.
             self._ask_for_tending()
 

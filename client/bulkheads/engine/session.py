@@ -114,7 +114,7 @@ class Session:
             self.ledger.stay_failed(node.failure, now)
             self.let_releases_return()
         elif node.pipeline:
-            self.pipeline = node.pipeline
+            node.pipeline.attach(self)
             self.ledger.availability.server_started = node.pipeline.connection.server_started
         return self.pipeline
 
@@ -194,6 +194,5 @@ class Session:
         if str(failure) != self._last_failure:
             log_later(logging.WARNING, "bulkhead %s is unavailable: %s", self.name, failure)
         self._last_failure = str(failure)
-        self._retries.is_one_too_many(now)
         self.ledger.fail(failure, now, and_waiters=and_waiters)
         self.let_releases_return()

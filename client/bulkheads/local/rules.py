@@ -78,6 +78,10 @@ class LocalPool:
         """Work everything out afresh: after an edit, or an interrupt that left a step half done."""
         per_key = self.limits.per_key
         self._queue = queue = Queue(per_key.max_parallelization if per_key else math.inf)
+        for ticket in self.tickets:
+            if ticket.error:
+                ticket.state = DONE
+                self.to_wake.append(ticket)
         self.tickets = {ticket: None for ticket in self.tickets if ticket.state in (HOLDING, WAITING)}
         holders = [ticket.call for ticket in self.holders()]
         self.due = 0.0 if holders and self.limits.max_hold else self.deadlines.first

@@ -138,9 +138,7 @@ class SessionCodec:
         if indexes != len(fields):
             self._resize(indexes)
             extras = {**extras, "indexes": indexes}
-        encoded_extras = _to_json(extras) if extras else b""
-        arguments: Arguments = [self._session_field, self.epoch, number, self._revision, encoded_extras]
-        arguments.append(len(releases))
+        arguments: Arguments = [self._session_field, self.epoch, number, self._revision, len(releases)]
         for index in releases:
             arguments.append(fields[index])
         for ticket in arrivals:
@@ -149,6 +147,8 @@ class SessionCodec:
                 fields[ticket.index],
                 b"" if call is PLAIN else _encode(f"{{{_ticket_fields(call)}}}"),
             )
+        if extras:
+            arguments.append(_to_json(extras))
         return arguments
 
     def restatement(self, number: int, tickets: Sequence[Ticket | None], first: int, now: float) -> Arguments:

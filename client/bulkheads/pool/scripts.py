@@ -1,5 +1,6 @@
 """The pool's keys and its Lua."""
 
+import re
 from pathlib import Path
 
 from bulkheads.transport.caller import Script
@@ -8,10 +9,16 @@ LUA = Path(__file__).with_name("lua")
 _CORE = ("constants", "store", "pool", "tickets", "session")
 # A full Redis must still take releases. The limits bound what a pool can add to it.
 _HEADER = b"#!lua flags=allow-oom\n"
-_MODULE = b"if name == '%b' then loaded[name] = (function()\n%bend)() end\n"
-_REQUIRE = (
-    b"function require(name)\nif loaded[name] then return loaded[name] end\n%breturn loaded[name]\nend\n"
-)
+_MODULE = b"if wanted == '%b' then module = (function()\n%bend)() end\n"
+_REQUIRE = b"""function require(wanted)
+loaded = loaded or { index = nil, members = nil, queue = nil, records = nil, notices = nil }
+local module = loaded[wanted]
+if module then return module end
+%bloaded[wanted] = module
+return module
+end
+"""
+_CONSTANT = re.compile(rb"^local ([A-Z_]+) = (?!KEYS)(.+)\n", re.MULTILINE)
 
 
 def prefix_of(name: str) -> bytes:
@@ -31,8 +38,20 @@ def _shared_source() -> bytes:
     return core + _REQUIRE % modules
 
 
+def _inline_constants(source: bytes) -> bytes:
+    """Lua has no constants, and each local that a function refers to costs an allocation at every call."""
+    while constant := _CONSTANT.search(source):
+        name, value = constant.groups()
+        rest = re.sub(rb"\b%b\b" % name, b"(%b)" % value, source[constant.end() :])
+        source = source[: constant.start()] + rest
+    return source
+
+
 SHARED_SOURCE = _shared_source()
 """What every script begins with: the core, and then `require` with the modules inside it."""
 
 # Read now, because a process may have no descriptor to spare at its first call.
-SCRIPTS = {file.stem: Script(_HEADER + SHARED_SOURCE + file.read_bytes()) for file in LUA.glob("*.lua")}
+SCRIPTS = {
+    file.stem: Script(_HEADER + _inline_constants(SHARED_SOURCE + file.read_bytes()))
+    for file in LUA.glob("*.lua")
+}

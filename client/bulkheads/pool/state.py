@@ -57,6 +57,8 @@ class PoolState:
     settled: bool
     processes: Sequence[Process]
     """The silent ones first. Cut short for a pool that has very many."""
+    peak_demand: int
+    """The most slots in use plus calls waiting, in this minute and the last."""
     rejections: Mapping[Reason, int]
     reclaimed: Mapping[str, int]
     """Permits taken back, for each of RECLAIM_CAUSES."""
@@ -91,6 +93,7 @@ class PoolState:
                 Process(session, Identity.decode(identity), in_use, silence / 1000)
                 for session, identity, in_use, silence in pool["sessions"]
             ],
+            peak_demand=pool["demand"],
             rejections=rejections,
             reclaimed={cause: tallies.get(cause, 0) for cause in RECLAIM_CAUSES},
             wait_seconds=pool["waited"] / 1000,

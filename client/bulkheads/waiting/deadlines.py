@@ -43,6 +43,13 @@ class Deadlines:
             heappop(heap)
         self.first = heap[0][0] if heap else math.inf
 
+    def take_all(self) -> list[Ticket]:
+        tickets = [ticket for _, _, ticket in self._heap]
+        for ticket in tickets:
+            ticket.has_deadline = False
+        self._heap, self.first = [], math.inf
+        return tickets
+
     def sweep(self) -> None:
         for _, _, ticket in self._heap:
             ticket.has_deadline = ticket.state in UNANSWERED

@@ -6,17 +6,22 @@
 local server, neighbours, new_spec, origin_json, expected, intent = unpack(ARGV)
 local origin = cjson.decode(origin_json)
 
+require('rights').check()
 local exists = open_pool(server, neighbours)
 local live = exists and not totals.deleted
 local current = exists and cjson.decode(call('HGET', STATE, 'origin'))
 
 local function judge()
   -- A pool without an owner was set by hand, and an operator may adopt it.
-  if live and current.owner ~= origin.owner and (current.owner ~= '' or intent == 'delete') then
-    return 'foreign'
-  end
-  if live and intent ~= 'delete' and new_spec == spec_json and current.owner == origin.owner
-    and current.uid == origin.uid and current.generation == origin.generation then
+  if live and current.owner ~= origin.owner and (current.owner ~= '' or intent == 'delete') then return 'foreign' end
+  if
+    live
+    and intent ~= 'delete'
+    and new_spec == spec_json
+    and current.owner == origin.owner
+    and current.uid == origin.uid
+    and current.generation == origin.generation
+  then
     return 'written'
   end
   if expected == '' then
@@ -31,7 +36,6 @@ if verdict then
   return verdict
 end
 
-require('index').check_rights()
 if not redis.acl_check_cmd('SPUBLISH', require('records').channel('check'), '') then
   return redis.error_reply('NOPERM this user may not run SPUBLISH on the channels of a pool')
 end

@@ -1,35 +1,40 @@
 -- Applies one batch of a process: renews its lease, frees what it released, and decides its arrivals.
 --
--- ARGV: the eight named below, each released field, and then a field and options for each arrival.
---   Options are JSON that becomes the ticket, or '' for a plain call. `extras` is JSON too, or ''.
+-- ARGV: the six named below; each released field; a field and options for each arrival; and perhaps extras.
+--   Options are JSON that becomes the ticket, or '' for a plain call. Extras are JSON too.
 -- Returns one of:
 --   'absent', for no pool;
 --   'restate', if this is not the batch that the pool expects next, which then changes no ticket;
 --   the count of hints sent to the session, if every arrival is admitted and there is nothing else to tell;
 --   a full reply, whose own values are the first arrival's order and the arrivals' outcomes.
-local server, neighbours, session_field, epoch, batch, known_revision, extras, release_count = unpack(ARGV, 1, 8)
-local first_release = 9
-local first_arrival = first_release + release_count
-local batch_number, revision = batch + 0, known_revision + 0
+local FIRST_RELEASE = 7
+local arguments = ARGV
+local server, session_field, epoch, batch, known_revision, release_count = unpack(arguments, 1, FIRST_RELEASE - 1)
+local batch_number, first_arrival = batch + 0, FIRST_RELEASE + release_count
+local extras = (#arguments - first_arrival) % 2 == 0 and arguments[#arguments]
 
-local stored = call('HMGET', STATE, 'spec', 'totals', session_field, unpack(ARGV, first_release, first_arrival - 1))
-if not open_pool(server, neighbours, stored) then return 'absent' end
-local session = open_session(stored[3])
+local stored =
+  call('HMGET', STATE, 'spec', 'totals', session_field, unpack(arguments, FIRST_RELEASE, first_arrival - 1))
+-- It needs no neighbours: a pool that has migrated is restated first.
+if not open_pool(server, '', stored) then return 'absent' end
+-- A pool that was just emptied has no sessions, whatever was read before.
+local session = stored[3] and totals.order > 0 and cmsgpack.unpack(stored[3])
 if not (session and session.epoch == epoch and session.number + 1 == batch_number) then
   save_pool()
   return 'restate'
 end
-renew(session, batch_number, revision ~= totals.revision and session.expires)
-if extras ~= '' then require('extras').apply(cjson.decode(extras)) end
+local knows_limits = known_revision + 0 == totals.revision
+renew(session, batch_number, not knows_limits and session.expires)
+if extras then require('extras').apply(cjson.decode(extras)) end
 
 local last_packed, released
 for position = 4, #stored do
   local packed = stored[position]
   if packed then
     if packed ~= last_packed then
-      last_packed, released = packed, unpack_record(packed)
+      last_packed, released = packed, cmsgpack.unpack(packed)
     end
-    account(session, ARGV[first_release + position - 4], released, REMOVE)
+    account(session, arguments[FIRST_RELEASE + position - 4], released, REMOVE)
     if released.state == 'holding' then
       totals.released = totals.released + 1
       if now > released.since then totals.held = totals.held + now - released.since end
@@ -41,8 +46,8 @@ settle()
 -- Only the outcomes other than 'admitted', by the arrival's position.
 local other_outcomes, count, plain_ticket = nil, 0, nil
 local first_order = totals.order + 1
-for position = first_arrival, #ARGV, 2 do
-  local field, options, ticket, outcome = ARGV[position], ARGV[position + 1], nil, nil
+for position = first_arrival, #arguments - 1, 2 do
+  local field, options, ticket, outcome = arguments[position], arguments[position + 1], nil, nil
   if options ~= '' then
     ticket = cjson.decode(options)
     ticket.born, ticket.since = batch, now
@@ -86,15 +91,15 @@ if totals.unanswered and session.in_use > 0 then require('recovery').on_holder_h
 save_pool()
 
 local has_news = other_outcomes
-  or extras ~= ''
-  or revision ~= totals.revision
+  or extras
+  or not knows_limits
   or budget <= 0
   or totals.queued > 0 and (totals.recovery or totals.offers_due or totals.grace)
-  or loaded.notices and loaded.notices.for_caller()
+  or loaded and loaded.notices and loaded.notices.for_caller()
 if not has_news then return session.hints end
 
 local outcomes = other_outcomes or {}
 for position = 1, count do
   outcomes[position] = outcomes[position] or 'admitted'
 end
-return require('reply').build(revision, first_order, table.concat(outcomes, ' '))
+return require('reply').build(knows_limits, first_order, table.concat(outcomes, ' '))

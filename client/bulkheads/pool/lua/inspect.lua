@@ -4,6 +4,7 @@
 -- Returns nil for no pool, or JSON.
 local server, neighbours, session_limit = unpack(ARGV)
 if not open_pool(server, neighbours) then return nil end
+require('rights').check()
 settle()
 save_pool()
 
@@ -14,7 +15,7 @@ end
 
 local records, sessions = require('records'), {}
 if totals.in_use > 0 or totals.queued > 0 then
-  for _, kind in ipairs({ 's', 'l' }) do
+  for _, kind in ipairs({ SILENT, LIVE }) do
     for _, review in ipairs(require('index').first(kind, session_limit)) do
       local _, field = require('members').read_review(review)
       local session, id = records.fetch(field), records.session_id(field)
@@ -25,6 +26,7 @@ if totals.in_use > 0 or totals.queued > 0 then
   end
 end
 
+local peak = math.max(totals.peak, totals.last_peak or 0)
 return cjson.encode({
   spec = cjson.decode(spec_json),
   origin = cjson.decode(call('HGET', STATE, 'origin')),
@@ -34,7 +36,8 @@ return cjson.encode({
   settled = budget > 0,
   in_use = totals.in_use,
   queued = totals.queued,
-  peak = math.max(totals.peak, totals.last_peak or 0),
+  peak = peak,
+  demand = math.max(peak, totals.in_use + totals.queued, totals.demand or 0, totals.last_demand or 0),
   admitted = totals.admitted,
   waited = totals.waited,
   released = totals.released,

@@ -4,6 +4,7 @@
 -- Returns the slots that the session held.
 local server, neighbours, id = unpack(ARGV)
 if not open_pool(server, neighbours) then return 0 end
+require('rights').check()
 
 local freed = require('leases').reclaim(id, 'container_ended')
 settle()

@@ -11,7 +11,9 @@ header = cjson.decode(header)
 
 local stored = call('HMGET', STATE, 'spec', 'totals', session_field)
 if not open_pool(server, neighbours, stored) then return 'absent' end
-local session = open_session(stored[3])
+require('rights').check()
+-- A pool that was just emptied has no sessions, whatever was read before.
+local session = stored[3] and totals.order > 0 and cmsgpack.unpack(stored[3])
 local last_number = session and session.number or 0
 local is_in_turn = header.from == 0 and batch_number > last_number
   or session and session.epoch == epoch and batch_number == last_number + 1
@@ -23,7 +25,7 @@ end
 local records, notices, nesting = require('records'), require('notices'), require('nesting')
 if not session then
   session = { field = session_field, tickets = 0, in_use = 0, slots = 0 }
-  caller, changes['w:' .. records.session_id(session_field)] = session, header.identity
+  changes['w:' .. records.session_id(session_field)] = header.identity
   if totals.in_use > 0 then require('leases').ask_hosts_again() end
 end
 if header.from == 0 then
@@ -96,4 +98,4 @@ end
 if session.in_use > 0 then require('recovery').on_holder_heard() end
 save_pool()
 -- It always gets the limits: a pool that was restored may have reused a revision.
-return require('reply').build(nil, session.slots, session.epoch or '')
+return require('reply').build(false, session.slots, session.epoch or '')

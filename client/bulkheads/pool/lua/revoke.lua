@@ -4,6 +4,7 @@
 -- Returns 1 if the permit is revoked, and 0 if nobody holds it.
 local server, neighbours, id = unpack(ARGV)
 if not open_pool(server, neighbours) then return 0 end
+require('rights').check()
 
 local name, born = id:match('^(%x+)-(%d+)$')
 local field = 't:' .. (name or '')

@@ -1,4 +1,4 @@
--- The pool's timings, in milliseconds. All but the last two follow from how often a process calls.
+-- What several files share. Times are in milliseconds, and most follow from how often a process calls.
 
 -- A process that holds or waits calls at least this often. engine/lease.py has the same figure.
 local RENEWAL_INTERVAL = 1000
@@ -23,3 +23,24 @@ local MAX_HOLD_MARGIN = SILENT_AFTER + RENEWAL_INTERVAL
 local OFFER_LENGTH = 500
 
 local MINUTE = 60000
+
+-- What `account` and `index.change` are told to do.
+local ADD = 1
+local REMOVE = -1
+
+-- The index's permanent member. It keeps the key in existence, as a migration in a Cluster needs, and proves
+-- that the index is whole. Its length stops Redis from choosing an encoding that is searched linearly.
+local MARKER = '!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!!'
+
+-- The prefixes under which the index lists waiters. Each key also has one, which starts with SPECIAL.
+local ALL = 'q'
+local NESTED = 'q-'
+local ELIGIBLE = 'e'
+-- Those whom an edit may concern: each key's waiters, and heavy or nested ones without a key.
+local SPECIAL = 'k'
+local KEYLESS = 'k-'
+
+-- The prefixes under which it lists sessions: live, silent with tickets, and idle.
+local LIVE = 'l'
+local SILENT = 's'
+local IDLE = 'i'

@@ -1,21 +1,16 @@
 -- Tickets: one record for each call that holds, waits, or has yet to hear that it was ended.
 -- A ticket is changed in place and never rebuilt, so it keeps the fields that this version does not know.
 
--- The session whose process called this script, if a process did.
-local caller
-
 -- Whether the ticket fits beside this much use: in the pool, and within its key.
 local function fits(ticket, in_use, key_in_use)
   local key_limit = ticket.key and spec.keyMaxParallelization
-  return in_use + ticket.weight <= spec.maxParallelization,
-    not key_limit or key_in_use + ticket.weight <= key_limit
+  return in_use + ticket.weight <= spec.maxParallelization, not key_limit or key_in_use + ticket.weight <= key_limit
 end
-
-local ADD, REMOVE = 1, -1
 
 -- Stores a ticket and adds it to every count and index (`sign` is ADD), or undoes all that (REMOVE).
 local function account(session, field, ticket, sign)
-  changes[field], changes[session.field] = sign == ADD and ticket, session
+  changes[field] = sign == ADD and ticket
+  if session ~= caller then changes[session.field] = session end
   session.tickets = session.tickets + sign
   local slots, places = 0, 0
   if ticket.state == 'holding' then

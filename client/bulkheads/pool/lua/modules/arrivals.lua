@@ -1,20 +1,19 @@
 -- What becomes of a call that may not simply run: it waits, is rejected, or is asked to come later.
-local arrivals = {}
 local index, members = require('index'), require('members')
 
-local NO_KEY = { in_use = 0, queued = 0 }
+local no_key = { in_use = 0, queued = 0 }
 
 local function use_of_key(ticket)
-  return ticket.key and require('keys').use_of(ticket.key) or NO_KEY
+  return ticket.key and require('keys').use_of(ticket.key) or no_key
 end
 
 -- Whether a waiter goes before this call, though it fits.
-function arrivals.is_behind(ticket)
+local function is_behind(ticket)
   local function is_first_ahead(prefix)
     return members.priority_of(index.first(prefix, '1')[1]) >= (ticket.priority or 0)
   end
 
-  return totals.eligible > 0 and is_first_ahead(members.ELIGIBLE)
+  return totals.eligible > 0 and is_first_ahead(ELIGIBLE)
     or use_of_key(ticket).queued > 0 and is_first_ahead(members.key_prefix(ticket.key))
 end
 
@@ -23,7 +22,7 @@ local function full_queue(ticket, key_use)
   if ticket.key and spec.keyMaxQueueing and key_use.queued >= spec.keyMaxQueueing then
     return members.key_prefix(ticket.key)
   end
-  return totals.queued >= spec.maxQueueing and members.ALL
+  return totals.queued >= spec.maxQueueing and ALL
 end
 
 local function reason_to_shed(ticket, key_use)
@@ -40,7 +39,7 @@ local function reason_for_no_room(ticket, key_use)
 end
 
 -- Returns the outcome.
-function arrivals.hold_back(field, ticket, order)
+local function hold_back(field, ticket, order)
   local key_use, may_wait = use_of_key(ticket), ticket.may_wait
   -- Only a call with a timeout of its own says whether it may wait.
   if may_wait == nil then may_wait = spec.queueTimeout ~= 0 end
@@ -58,9 +57,7 @@ function arrivals.hold_back(field, ticket, order)
     if shed then return shed end
     if rivals then
       local last = totals.queued > 0 and index.last(rivals)
-      if not (last and members.priority_of(last) < ticket.priority) then
-        return reason_for_no_room(ticket, key_use)
-      end
+      if not (last and members.priority_of(last) < ticket.priority) then return reason_for_no_room(ticket, key_use) end
       displaced = members.field_of(last)
     end
   end
@@ -76,4 +73,4 @@ function arrivals.hold_back(field, ticket, order)
   return 'queued'
 end
 
-return arrivals
+return { is_behind = is_behind, hold_back = hold_back }

@@ -1,13 +1,12 @@
 -- Looking again at the waiters after the limits have changed. `totals.recheck` is the member to go on from.
-local edits = {}
 local members, nesting = require('members'), require('nesting')
 
-function edits.start()
-  totals.recheck = totals.queued > 0 and members.SPECIAL or nil
+local function start()
+  totals.recheck = totals.queued > 0 and SPECIAL or nil
 end
 
-function edits.recheck()
-  local found = require('index').first(members.SPECIAL, budget, totals.recheck)
+local function recheck()
+  local found = require('index').first(SPECIAL, budget, totals.recheck)
   totals.recheck = #found == budget and found[#found] or nil
   changes.totals, budget = totals, budget - #found
   for _, member in ipairs(found) do
@@ -23,4 +22,4 @@ function edits.recheck()
   if not totals.recheck then nesting.break_deadlocks() end
 end
 
-return edits
+return { start = start, recheck = recheck }

@@ -1,7 +1,6 @@
 -- What a batch carries only now and then.
-local extras = {}
 
-function extras.apply(given)
+local function apply(given)
   -- How many ticket indexes the process uses. The format calls them `slots`.
   if given.indexes and (caller.tickets == 0 or given.indexes > caller.slots) then caller.slots = given.indexes end
   -- What the process ended by its own clock.
@@ -14,4 +13,4 @@ function extras.apply(given)
   end
 end
 
-return extras
+return { apply = apply }

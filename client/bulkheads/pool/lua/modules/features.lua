@@ -1,11 +1,10 @@
 -- A spec lists in `needs` each limit that format 1 lacks. A script that does not know one must not serve
 -- the pool at all, because it would admit calls past that limit.
-local features = {}
 
 -- The names of those that these scripts enforce.
 local KNOWN = {}
 
-function features.check()
+local function check()
   for _, name in ipairs(type(spec.needs) == 'table' and spec.needs or { spec.needs }) do
     if not KNOWN[name] then
       local shown = tostring(name):gsub('[^%w_.-]', '?'):sub(1, 64)
@@ -14,4 +13,4 @@ function features.check()
   end
 end
 
-return features
+return { check = check }

@@ -1,12 +1,11 @@
 -- Each key's use and waiters. An idle key has no record.
-local keys = {}
 local records = require('records')
 
-local IDLE = { in_use = 0, queued = 0 }
+local unused = { in_use = 0, queued = 0 }
 
 -- Do not change the result.
-function keys.use_of(key)
-  return records.fetch('k:' .. key) or IDLE
+local function use_of(key)
+  return records.fetch('k:' .. key) or unused
 end
 
 -- The member that lists the key's first waiter as eligible, if the key has room for it.
@@ -15,11 +14,11 @@ local function eligible_member(key, use)
   local first = require('index').first(members.key_prefix(key), '1')[1]
   if not first then return nil end
   local _, fits_key = fits(records.fetch(members.field_of(first)), 0, use.in_use)
-  return fits_key and members.ELIGIBLE .. members.place_of(first) or nil
+  return fits_key and ELIGIBLE .. members.place_of(first) or nil
 end
 
 -- Changes a key's counts, and with them which of its waiters is eligible.
-function keys.account(key, slots, places)
+local function account_key(key, slots, places)
   local field = 'k:' .. key
   local use = records.fetch(field) or { in_use = 0, queued = 0 }
   use.in_use, use.queued = use.in_use + slots, use.queued + places
@@ -33,4 +32,4 @@ function keys.account(key, slots, places)
   changes[field] = (use.in_use > 0 or use.queued > 0) and use
 end
 
-return keys
+return { use_of = use_of, account = account_key }

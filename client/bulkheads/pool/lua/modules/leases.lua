@@ -1,7 +1,6 @@
 -- Ending the sessions of processes that have gone.
--- A session is indexed by the time of its next review, as 'l' (live), 's' (silent, with tickets) or 'i' (idle).
+-- A session is indexed by the time of its next review, as LIVE, SILENT or IDLE.
 -- Renewals leave the index alone; a review looks at when the session was last heard.
-local leases = {}
 local index, members, records = require('index'), require('members'), require('records')
 
 local DAY = 24 * 60 * MINUTE
@@ -9,9 +8,9 @@ local DAY = 24 * 60 * MINUTE
 local REVOCATIONS_KEPT = 7 * DAY
 local SUSPECTS_REPEATED = 16
 
-function leases.schedule(session, kind, due)
+local function schedule(session, kind, due)
   if session.review then index.change(REMOVE, session.review) end
-  session.review = members.review(kind, due, session.field)
+  session.review = members.write_review(kind, due, session.field)
   index.change(ADD, session.review)
   changes[session.field] = session
   if due < totals.due then totals.due = due end
@@ -26,8 +25,8 @@ local function ask_its_host(session)
 end
 
 -- For a process that has only just begun to listen.
-function leases.ask_hosts_again()
-  for _, review in ipairs(index.first('s', SUSPECTS_REPEATED)) do
+local function ask_hosts_again()
+  for _, review in ipairs(index.first(SILENT, SUSPECTS_REPEATED)) do
     local _, session_field = members.read_review(review)
     ask_its_host(records.fetch(session_field))
   end
@@ -35,11 +34,11 @@ end
 
 -- Has the next review end a session whose process is known to have ended, unless it was just heard.
 -- `cause` is what its permits are tallied as. Returns the slots that it holds.
-function leases.reclaim(id, cause)
+local function reclaim(id, cause)
   local session = records.fetch('s:' .. id)
   if not session or session.gone or now - session.heard < SUSPECT_AFTER then return 0 end
   session.gone, session.cleared, session.expires, session.epoch = cause, nil, now, nil
-  leases.schedule(session, 's', now)
+  schedule(session, SILENT, now)
   return session.in_use
 end
 
@@ -67,7 +66,7 @@ local function end_lease(session)
   elseif position >= session.slots then
     -- Only revocations are left.
     session.gone, session.cleared, session.expires = true, nil, now + REVOCATIONS_KEPT
-    leases.schedule(session, 'i', session.expires)
+    schedule(session, IDLE, session.expires)
   end
 end
 
@@ -79,21 +78,21 @@ local function review_session(session)
   if session.passed then
     return
   elseif session.offers then
-    leases.schedule(session, 'l', session.offers.due)
+    schedule(session, LIVE, session.offers.due)
   elseif now < session.heard + SUSPECT_AFTER then
-    leases.schedule(session, 'l', session.heard + SUSPECT_AFTER)
+    schedule(session, LIVE, session.heard + SUSPECT_AFTER)
   elseif session.tickets > 0 then
     ask_its_host(session)
-    leases.schedule(session, 's', math.min(now + RENEWAL_INTERVAL, session.expires))
+    schedule(session, SILENT, math.min(now + RENEWAL_INTERVAL, session.expires))
   else
-    leases.schedule(session, 'i', session.expires)
+    schedule(session, IDLE, session.expires)
   end
 end
 
-function leases.review()
+local function review_due()
   totals.due, changes.totals = now + DAY, totals
   if totals.offers_due and now >= totals.offers_due then totals.offers_due = nil end
-  for _, kind in ipairs({ 'l', 's', 'i' }) do
+  for _, kind in ipairs({ LIVE, SILENT, IDLE }) do
     local review = index.first(kind, '1')[1]
     while review do
       local due, session_field = members.read_review(review)
@@ -107,4 +106,4 @@ function leases.review()
   end
 end
 
-return leases
+return { schedule = schedule, ask_hosts_again = ask_hosts_again, reclaim = reclaim, review_due = review_due }

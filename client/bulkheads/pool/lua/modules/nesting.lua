@@ -2,7 +2,6 @@
 --
 -- A nested call waits while its caller holds slots. So it goes before all other waiters, who may be waiting
 -- for those very slots; and nested calls that would wait for each other are turned away.
-local nesting = {}
 local members = require('members')
 
 local MOST_NESTED_WAITERS = 500
@@ -14,11 +13,13 @@ local function can_fit(ticket, in_use, key_in_use)
 end
 
 -- Why a call can never fit, if it cannot.
-function nesting.never_fits(ticket)
+local function never_fits(ticket)
   if spec.observe then return nil end
   local fits_pool, fits_key = can_fit(ticket, 0, 0)
   if not (fits_pool and fits_key) then return fits_pool and 'key_too_heavy' or 'too_heavy' end
-  if ticket.enclosing then fits_pool, fits_key = can_fit(ticket, ticket.enclosing, ticket.key_enclosing) end
+  if ticket.enclosing then
+    fits_pool, fits_key = can_fit(ticket, ticket.enclosing, ticket.key_enclosing)
+  end
   return not (fits_pool and fits_key) and 'nested' or nil
 end
 
@@ -26,7 +27,7 @@ end
 local function nested_waiters()
   local records = require('records')
   local fields, tickets = {}, {}
-  local found = require('index').first(members.NESTED, MOST_NESTED_WAITERS)
+  local found = require('index').first(NESTED, MOST_NESTED_WAITERS)
   for position, member in ipairs(found) do
     fields[position] = members.field_of(member)
     tickets[position] = records.fetch(fields[position])
@@ -78,7 +79,7 @@ local function find_deadlocked(tickets)
 end
 
 -- The ticket has its order and its nested priority already.
-function nesting.would_deadlock(ticket)
+local function would_deadlock(ticket)
   local _, tickets = nested_waiters()
   local position = #tickets + 1
   while position > 1 and tickets[position - 1].priority > ticket.priority do
@@ -89,7 +90,7 @@ function nesting.would_deadlock(ticket)
 end
 
 -- After an edit or a restatement.
-function nesting.break_deadlocks()
+local function break_deadlocks()
   if spec.observe then return end
   local fields, tickets = nested_waiters()
   for _, position in ipairs(find_deadlocked(tickets)) do
@@ -97,4 +98,4 @@ function nesting.break_deadlocks()
   end
 end
 
-return nesting
+return { never_fits = never_fits, would_deadlock = would_deadlock, break_deadlocks = break_deadlocks }

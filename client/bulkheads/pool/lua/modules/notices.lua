@@ -1,5 +1,4 @@
 -- Telling sessions what became of their tickets: the caller in its reply, and the others in hints.
-local notices = {}
 local records = require('records')
 
 -- The most slots that a process is given between two of its batches. Any more are only offered.
@@ -19,7 +18,7 @@ local function send_hint(session, lines, limits)
   return redis.pcall('SPUBLISH', records.channel(records.session_id(session.field)), hint) ~= 0
 end
 
-function notices.tell(session, field, ticket, outcome)
+local function tell(session, field, ticket, outcome)
   local lines = unsent[session] or {}
   unsent[session], lines[#lines + 1] = lines, describe(field, ticket, outcome)
   return lines
@@ -27,8 +26,8 @@ end
 
 -- Tells a waiter that it is about to get its slots. Returns false, and it must not get them, if its process
 -- cannot be told. modules/stalls.lua has the reasons.
-function notices.announce_grant(session, field, ticket)
-  if session == caller then return notices.tell(session, field, ticket, 'admitted') end
+local function announce_grant(session, field, ticket)
+  if session == caller then return tell(session, field, ticket, 'admitted') end
   if not session.epoch or now - session.heard > SILENT_AFTER then return false end
 
   -- The sessions of version 0.1 have no such count, and know nothing of offers.
@@ -36,7 +35,7 @@ function notices.announce_grant(session, field, ticket)
   local is_offer = unconfirmed and unconfirmed > MOST_UNCONFIRMED and not spec.observe
   local outcome = is_offer and 'offered' or 'admitted'
   if unsent[session] then
-    notices.tell(session, field, ticket, outcome)
+    tell(session, field, ticket, outcome)
   elseif send_hint(session, describe(field, ticket, outcome), '') then
     -- That showed that it listens, so its other grants can share one hint.
     unsent[session] = {}
@@ -49,21 +48,21 @@ function notices.announce_grant(session, field, ticket)
 end
 
 -- Stops counting a ticket. The record stays until its session releases it, so it cannot be restated.
-function notices.dismiss(field, reason)
+local function dismiss(field, reason)
   local session, ticket = records.fetch('s:' .. records.session_id(field)), records.fetch(field)
   account(session, field, ticket, REMOVE)
   ticket.state, ticket.reason, ticket.key = 'ended', reason, nil
   account(session, field, ticket, ADD)
   -- Its caller's error will quote the limits.
-  notices.tell(session, field, ticket, reason).needs_limits = true
+  tell(session, field, ticket, reason).needs_limits = true
   records.tally(reason, 1)
 end
 
-function notices.for_caller()
+local function for_caller()
   return unsent[caller] and table.concat(unsent[caller], '\n')
 end
 
-function notices.publish()
+local function publish()
   for session, lines in next, unsent do
     if session ~= caller and lines[1] then
       send_hint(session, table.concat(lines, '\n'), lines.needs_limits and spec_json or '')
@@ -71,4 +70,4 @@ function notices.publish()
   end
 end
 
-return notices
+return { tell = tell, announce_grant = announce_grant, dismiss = dismiss, for_caller = for_caller, publish = publish }

@@ -1,32 +1,31 @@
 -- The waiters, and handing free slots to them.
 -- A waiter is eligible if it has no key, or is first within its key and fits that key's limit.
-local queue = {}
 local index, members = require('index'), require('members')
 
 local WAITERS_READ_AT_ONCE = 16
 
-function queue.account(field, ticket, sign)
+local function account_waiter(field, ticket, sign)
   local place = members.place(field, ticket)
   totals.queued = totals.queued + sign
-  index.change(sign, members.ALL .. place)
+  index.change(sign, ALL .. place)
   if ticket.key then
     index.change(sign, members.key_prefix(ticket.key) .. place)
   else
-    if ticket.weight > 1 or ticket.enclosing then index.change(sign, members.KEYLESS .. place) end
-    index.change(sign, members.ELIGIBLE .. place)
+    if ticket.weight > 1 or ticket.enclosing then index.change(sign, KEYLESS .. place) end
+    index.change(sign, ELIGIBLE .. place)
     totals.eligible = totals.eligible + sign
   end
 end
 
 -- Hands free slots to waiters in order. A deleted or observing pool empties its queue.
-function queue.serve()
+local function serve()
   local serves_all = totals.deleted or spec.observe
   local next_up, position = nil, 1
   while budget > 0 and totals.queued > 0 do
     local room = serves_all and WAITERS_READ_AT_ONCE or spec.maxParallelization - totals.in_use
     if not serves_all and (room <= 0 or totals.eligible == 0 or totals.recovery) then return end
     if not (next_up and next_up[position]) then
-      local prefix = serves_all and members.ALL or members.ELIGIBLE
+      local prefix = serves_all and ALL or ELIGIBLE
       next_up, position = index.first(prefix, room == 1 and '1' or math.min(room, WAITERS_READ_AT_ONCE)), 1
     end
     local records, field = require('records'), members.field_of(next_up[position])
@@ -54,4 +53,4 @@ function queue.serve()
   end
 end
 
-return queue
+return { account = account_waiter, serve = serve }

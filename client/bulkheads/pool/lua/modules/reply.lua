@@ -1,5 +1,4 @@
 -- The full reply to a process. pool/messages.py decodes it.
-local reply = {}
 
 -- When the process should call again for the pool's sake, in milliseconds, or -1. Redis has no timers.
 local function call_again()
@@ -10,13 +9,13 @@ end
 
 -- `first` and `second` are the script's own two values. The last three are only for a process whose copy of
 -- the limits is old.
-function reply.build(known_revision, first, second)
+local function build(knows_limits, first, second)
   local notices = loaded.notices and loaded.notices.for_caller() or ''
   local values = { caller.hints, call_again(), totals.queued, notices, first, second }
-  if known_revision ~= totals.revision then
+  if not knows_limits then
     values[7], values[8], values[9] = totals.revision, spec.lease, spec_json
   end
   return values
 end
 
-return reply
+return { build = build }

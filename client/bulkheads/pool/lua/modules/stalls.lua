@@ -5,27 +5,26 @@
 -- offers. An offer is counted as held, but its body does not begin until the process's next batch has
 -- confirmed it. A process that lets an offer expire, or falls silent, is passed over: its offers and waiters
 -- are dropped. If it lives, it restates them in their old places.
-local stalls = {}
 local records = require('records')
 
-function stalls.mark_offer(session, ticket)
+local function mark_offer(session, ticket)
   if not session.offers then
     local due = now + OFFER_LENGTH
     session.offers, totals.offers_due = { due = due, admitted = 0, waited = 0 }, due
-    if require('members').read_review(session.review) > due then require('leases').schedule(session, 'l', due) end
+    if require('members').read_review(session.review) > due then require('leases').schedule(session, LIVE, due) end
   end
   -- The session's next batch changes this number, and so confirms all its offers at once.
   ticket.offered = session.number
 end
 
-function stalls.confirm_offers(session)
+local function confirm_offers(session)
   totals.admitted = totals.admitted + session.offers.admitted
   totals.waited = totals.waited + session.offers.waited
   session.offers = nil
 end
 
 -- Whether a review should pass the session over, or go on doing so.
-function stalls.is_stalled(session)
+local function is_stalled(session)
   if session.passed or session.offers and now >= session.offers.due then return true end
   -- While nobody else is heard either, its waiters are in nobody's way.
   return session.epoch
@@ -35,7 +34,7 @@ function stalls.is_stalled(session)
 end
 
 -- `session.passed` is the index to go on from, if the budget runs out.
-function stalls.pass_over(session)
+local function pass_over(session)
   local position = not session.epoch and session.passed or 0
   session.epoch, session.offers = nil, nil
   while position < session.slots and budget > 0 do
@@ -47,7 +46,7 @@ function stalls.pass_over(session)
   end
   session.passed = position < session.slots and position or nil
   changes[session.field] = session
-  if session.passed then require('leases').schedule(session, 's', now) end
+  if session.passed then require('leases').schedule(session, SILENT, now) end
 end
 
-return stalls
+return { mark_offer = mark_offer, confirm_offers = confirm_offers, is_stalled = is_stalled, pass_over = pass_over }
