@@ -26,6 +26,8 @@ class Load:
     processes: int = 1
     body: float = 0.0
     """Seconds for which a caller sleeps while it holds its permit."""
+    computing: int = 0
+    """Other threads in each process, which only compute, and so compete for the interpreter's lock."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,18 @@ def _work(contender, target, load, meter):
     else:
         make_caller = contender(target)
         callers = [make_caller() for _ in range(load.callers)]
-        with ThreadPoolExecutor(load.callers) as threads:
+        with ThreadPoolExecutor(load.callers + load.computing) as threads:
+            for _ in range(load.computing):
+                threads.submit(_compute, meter)
             list(threads.map(lambda caller: _cycle_in_thread(caller, load.body, meter), callers))
     return meter
+
+
+def _compute(meter):
+    # It starts once the callers have connected, which takes many turns at the interpreter's lock.
+    time.sleep(max(0.0, meter.start - _WARM_UP / 4 - time.monotonic()))
+    while time.monotonic() < meter.end:
+        sum(number * number for number in range(1000))
 
 
 async def _run_tasks(contender, target, load, meter):

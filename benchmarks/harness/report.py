@@ -29,7 +29,7 @@ def with_spread(values, form=",.0f"):
 
 
 def p99(values):
-    return statistics.quantiles(values, n=100, method="inclusive")[98]
+    return statistics.quantiles(values, n=100, method="inclusive")[98] if len(values) > 1 else values[0]
 
 
 def ratios(numerators, denominators):
