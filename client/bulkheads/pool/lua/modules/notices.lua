@@ -31,8 +31,11 @@ local function announce_grant(session, field, ticket)
   if not session.epoch or now - session.heard > SILENT_AFTER then return false end
 
   -- The sessions of version 0.1 have no such count, and know nothing of offers.
-  local unconfirmed = session.unconfirmed and session.unconfirmed + ticket.weight
-  local is_offer = unconfirmed and unconfirmed > MOST_UNCONFIRMED and not spec.observe
+  local unconfirmed = session.unconfirmed
+  -- It is judged by all the free slots. Were some granted and the rest offered, calls that could have started
+  -- and ended together would be split up, and each part would cost a script.
+  local free = spec.maxParallelization - totals.in_use
+  local is_offer = unconfirmed and not spec.observe and (session.offers or unconfirmed + free > MOST_UNCONFIRMED)
   local outcome = is_offer and 'offered' or 'admitted'
   if unsent[session] then
     tell(session, field, ticket, outcome)
@@ -42,7 +45,7 @@ local function announce_grant(session, field, ticket)
   else
     return false
   end
-  session.unconfirmed = unconfirmed
+  session.unconfirmed = unconfirmed and unconfirmed + ticket.weight
   if is_offer then require('stalls').mark_offer(session, ticket) end
   return true
 end
