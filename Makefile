@@ -12,7 +12,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 OLDEST := $(abspath $(VENV))/oldest-redis-py
 INSTALLED := $(VENV)/.with-dev
-# make test-upgrade runs this commit, from a virtual environment of its own, beside the working tree.
+# make test-upgrade and make bench run this commit, from a virtual environment of its own, beside the working tree.
 RELEASED_COMMIT := 0eaa8f5c9de5e1b79203a45933499cf660fc1a10
 RELEASED := $(abspath $(VENV))/released-$(RELEASED_COMMIT)
 
@@ -50,8 +50,9 @@ chaos: $(INSTALLED)
 e2e: $(INSTALLED)
 	$(BIN)/python -m tests.e2e.on_kind $(PYTEST_ARGS)
 
-bench: $(VENV)/.with-bench
+bench: $(VENV)/.with-bench $(RELEASED)/.installed
 	$(BIN)/python -m benchmarks.peers $(BENCH_ARGS)
+	$(BIN)/python -m benchmarks.redis_cpu $(RELEASED)/bin/python
 	$(BIN)/python -m benchmarks.local
 
 bench-all: bench
