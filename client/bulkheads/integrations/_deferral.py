@@ -232,8 +232,8 @@ def _wrap(function: Function, policy: _Policy, find: Callable[[], Delivery | Non
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"{function.__qualname__} is a generator, which a job queue would never run")
     # With no broker to go back to, a call waits where it is.
-    patience = None if policy.deadline == float("inf") else policy.deadline
-    direct = policy.bulkhead.guard(function, timeout=patience, **policy.guard_options)
+    timeout = None if policy.deadline == float("inf") else policy.deadline
+    direct = policy.bulkhead.guard(function, timeout=timeout, **policy.guard_options)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         delivery = find()

@@ -19,6 +19,7 @@ return module
 end
 """
 _CONSTANT = re.compile(rb"^local ([A-Z_]+) = (?!KEYS)(.+)\n", re.MULTILINE)
+_CONSTANT_NAME = re.compile(rb"[A-Z][A-Z_]+")
 
 
 def prefix_of(name: str) -> bytes:
@@ -38,20 +39,31 @@ def _shared_source() -> bytes:
     return core + _REQUIRE % modules
 
 
-def _inline_constants(source: bytes) -> bytes:
-    """Lua has no constants, and each local that a function refers to costs an allocation at every call."""
-    while constant := _CONSTANT.search(source):
-        name, value = constant.groups()
-        rest = re.sub(rb"\b%b\b" % name, b"(%b)" % value, source[constant.end() :])
-        source = source[: constant.start()] + rest
-    return source
+def _inline_constants(source: bytes, values: dict[bytes, bytes]) -> bytes:
+    """Lua has no constants, and each local that a function refers to costs an allocation at every call.
+
+    `values` has those that are defined so far, and gains the ones in this source.
+    """
+
+    def value_of(name: re.Match[bytes]) -> bytes:
+        return values.get(name[0], name[0])
+
+    for name, value in _CONSTANT.findall(source):
+        values[name] = b"(%b)" % _CONSTANT_NAME.sub(value_of, value)
+    return _CONSTANT_NAME.sub(value_of, _CONSTANT.sub(b"", source))
+
+
+def _build_scripts() -> dict[str, Script]:
+    values: dict[bytes, bytes] = {}
+    shared = _HEADER + _inline_constants(SHARED_SOURCE, values)
+    return {
+        file.stem: Script(shared + _inline_constants(file.read_bytes(), dict(values)))
+        for file in LUA.glob("*.lua")
+    }
 
 
 SHARED_SOURCE = _shared_source()
 """What every script begins with: the core, and then `require` with the modules inside it."""
 
 # Read now, because a process may have no descriptor to spare at its first call.
-SCRIPTS = {
-    file.stem: Script(_HEADER + _inline_constants(SHARED_SOURCE + file.read_bytes()))
-    for file in LUA.glob("*.lua")
-}
+SCRIPTS = _build_scripts()

@@ -1,4 +1,5 @@
 -- Tickets: one record for each call that holds, waits, or has yet to hear that it was ended.
+-- Its `born` is the number of the batch that brought it, which tells it from others that have had its index.
 -- A ticket is changed in place and never rebuilt, so it keeps the fields that this version does not know.
 
 -- Whether the ticket fits beside this much use: in the pool, and within its key.
