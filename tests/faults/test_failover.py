@@ -99,6 +99,20 @@ def test_a_sentinel_failover_to_a_replica_that_missed_the_grants_keeps_the_cap(
     crowd.check()
 
 
+@pytest.mark.parametrize("kill", [True, False])
+def test_a_release_that_the_replica_missed_is_made_good_by_a_process_that_is_now_idle(
+    stage, scene_at, tmp_path, kill
+):
+    servers = stage(SentinelSet(tmp_path))
+    scene = scene_at(servers.url)
+    scene.create(1, 1, lease=60)
+    holder = scene.hold(scene.connect())
+    state, _ = keys_of(scene.name)
+    wait_until(lambda: any(field.startswith("t:") for field in servers.replica.call("HKEYS", state)))
+    servers.failover(kill=kill, meanwhile=holder.finish)
+    assert scene.hold(scene.connect(when_unavailable="wait")).permit.counted
+
+
 def test_bulkheads_work_while_every_sentinel_is_down(stage, scene_at, tmp_path):
     servers = stage(SentinelSet(tmp_path))
     scene = scene_at(servers.url)

@@ -192,8 +192,7 @@ class Engine:
         for session in list(self.active):
             session.on_time(now)
             self.flush(session, now)
-            # It stays a moment longer, so that steady callers need not wake the background thread each time.
-            if not session.is_busy(now) and (now >= session.ledger.next_contact or self.closing_cause):
+            if not session.is_busy(now) and (now >= session.ledger.at_risk_until or self.closing_cause):
                 del self.active[session]
 
         has_nothing_to_send = self.obstacle or all(session.is_cut_off for session in self.active)

@@ -24,6 +24,9 @@ from bulkheads.waiting.ticket import HOLDING, NEW, SENT, SET_ASIDE, UNANSWERED, 
 
 RETRY_INTERVAL = 0.25
 
+_REPLICATION_LAG = 10.0
+"""A failover may undo what a primary was told this long before the client left it."""
+
 _REASONS = {reason.value.encode(): reason for reason in Reason}
 _UNKNOWN_LIMITS = Limits(0)
 
@@ -54,6 +57,8 @@ class Ledger:
         self.in_flight: deque[Batch] = deque()
         self.next_contact = 0.0
         """When to send a batch even if there is nothing to say."""
+        self.at_risk_until = -math.inf
+        """Until then a failover could bring back what was released, so the session may not go idle."""
         self.resend_at = math.inf
         """When to send the arrivals that a recovery holds."""
 
@@ -104,7 +109,7 @@ class Ledger:
         arguments = self.codec.exchange(number, len(table.by_index), releases, arrivals, self._extras)
         if self._extras:
             self._extras = {}
-        self.next_contact = now + RENEWAL_INTERVAL
+        self.next_contact, self.at_risk_until = now + RENEWAL_INTERVAL, now + _REPLICATION_LAG
         batch = Batch(number, now, arguments, arrivals)
         self.in_flight.append(batch)
         return batch
@@ -132,6 +137,10 @@ class Ledger:
         self.in_flight.clear()
         self._restate_from, self.codec.epoch, self._offers = 0, b"", []
         self.next_contact, self.resend_at = now + delay, math.inf
+
+    def on_disconnected(self, now: float) -> None:
+        if now < self.at_risk_until:
+            self._owes_until = now + self.codec.lease
 
     def repair(self, now: float) -> None:
         """Mend what an interrupt left half done. It may have lost a release, a deadline or a wake."""

@@ -179,6 +179,7 @@ class Session:
 
     def detach(self, now: float) -> None:
         pipeline, self.pipeline = self.pipeline, None
+        self.ledger.on_disconnected(now)
         if self.ledger.in_flight:
             self._retry((pipeline and pipeline.broken) or _NO_DECISION, now)
         else:
