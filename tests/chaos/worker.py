@@ -75,9 +75,12 @@ class Caller:
     async def call_async(self, *, nested=False):
         # A cancellation may land in the wait, the body or the release.
         is_cancelled = self._random.random() < self._pool.cancelled_share
-        patience = asyncio.timeout(self._random.expovariate(100) if is_cancelled else None)
-        with self._recorded(in_task=True, nested=nested, was_cancelled=patience.expired) as (options, body):
-            async with patience, self._bulkhead.permit(**options) as permit:
+        cancellation = asyncio.timeout(self._random.expovariate(100) if is_cancelled else None)
+        with self._recorded(in_task=True, nested=nested, was_cancelled=cancellation.expired) as (
+            options,
+            body,
+        ):
+            async with cancellation, self._bulkhead.permit(**options) as permit:
                 with self._running(permit, body) as pauses:
                     for pause in pauses:
                         await asyncio.sleep(pause)

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from tests.faults.scene import STYLES, finish_in_order
+from bulkheads import BulkheadTimeoutError
+from tests.faults.scene import SLACK, STYLES, finish_in_order
 from tests.support.proxy import FaultProxy
 from tests.support.redis_server import RedisServer
 
@@ -62,6 +63,23 @@ def test_a_slow_handshake_refuses_no_first_call_and_lets_none_run_uncounted(far_
     bulkheads = [scene.connect(url, when_unavailable=policy) for policy in ("reject", "allow")]
     callers = [scene.call(bulkhead, style) for bulkhead in bulkheads for style in STYLES]
     assert [caller.wait_running().permit.counted for caller in callers] == [True] * 4
+
+
+@pytest.mark.parametrize("timeout", [0, 4])
+def test_a_slow_reconnection_holds_a_call_only_for_its_timeout_or_a_few_seconds(
+    scene, proxy, redis_server, timeout
+):
+    scene.create(3, lease=30)
+    bulkhead = scene.connect(proxy.url)
+    scene.hold(bulkhead).finish()
+    proxy.delay(0.65, 0.65)
+    redis_server.call("SCRIPT", "FLUSH")
+    proxy.cut()
+    for caller in [scene.call(bulkhead, style, timeout=timeout) for style in STYLES]:
+        assert isinstance(caller.wait_error(), BulkheadTimeoutError)
+        assert max(timeout, 3) <= caller.ended - caller.asked < max(timeout, 3) + SLACK
+    proxy.heal()
+    scene.hold(bulkhead, weight=3)
 
 
 def test_the_run_command_gets_through_a_slow_handshake(far_away, monkeypatch):

@@ -13,6 +13,7 @@ from typing import Any
 
 from bulkheads.engine import stalls
 from bulkheads.engine.availability import Availability
+from bulkheads.engine.batch import Batch
 from bulkheads.engine.lease import LEASE_SHARE, RENEWAL_INTERVAL, Lease
 from bulkheads.engine.table import TicketTable
 from bulkheads.errors import BulkheadError, BulkheadNotFoundError, BulkheadUnavailableError, Reason, rejection
@@ -27,24 +28,12 @@ RETRY_INTERVAL = 0.25
 _REPLICATION_LAG = 10.0
 """A failover may undo what a primary was told this long before the client left it."""
 
+_LEAST_TIME_TO_DECIDE = 3.0
+"""A timeout is for the queue, and may be 0. So it ends an undecided call only after this long."""
+_LOOK_FOR_UNDECIDED_EVERY = 0.25
+
 _REASONS = {reason.value.encode(): reason for reason in Reason}
 _UNKNOWN_LIMITS = Limits(0)
-
-
-class Batch:
-    __slots__ = ("arguments", "arrivals", "first_index", "number", "sent")
-
-    def __init__(
-        self,
-        number: int,
-        sent: float,
-        arguments: messages.Arguments,
-        arrivals: Sequence[Ticket] = (),
-        first_index: int | None = None,
-    ) -> None:
-        self.number, self.sent, self.arguments, self.arrivals = number, sent, arguments, arrivals
-        self.first_index = first_index
-        """Where it starts, if it is a restatement."""
 
 
 class Ledger:
@@ -68,7 +57,7 @@ class Ledger:
         self._offers: list[Notice] = []
         # Until then the pool may hold records that only a restatement will remove.
         self._owes_until = -math.inf
-        self._next_stall_check = 0.0
+        self._next_stall_check = self._next_look_for_undecided = 0.0
         self._has_failed = False
 
     @property
@@ -338,6 +327,10 @@ class Ledger:
         table = self.table
         if now >= self.lease.end:
             self._lapse(now)
+        # A first connection takes as long as it must, or a distant process might never make a call.
+        if now >= self._next_look_for_undecided and self.codec.limits:
+            self._next_look_for_undecided = now + _LOOK_FOR_UNDECIDED_EVERY
+            self._start_deadlines(table.undecided_since(now - _LEAST_TIME_TO_DECIDE))
         self._time_out(now)
         if max_hold := self.limits.max_hold:
             for ticket in self.lease.overdue_holders(table, max_hold, now):

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from hiredis import PushNotification, ReplyError
 
-from bulkheads.engine.ledger import Batch
+from bulkheads.engine.batch import Batch
 from bulkheads.pool.messages import SessionCodec
 from bulkheads.pool.scripts import SCRIPTS
 from bulkheads.transport.connection import Connection, pack_command

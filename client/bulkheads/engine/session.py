@@ -7,7 +7,8 @@ from typing import Any
 
 from hiredis import ReplyError
 
-from bulkheads.engine.ledger import Batch, Ledger
+from bulkheads.engine.batch import Batch
+from bulkheads.engine.ledger import Ledger
 from bulkheads.engine.network import Network
 from bulkheads.engine.pipeline import Pipeline
 from bulkheads.engine.retries import Retries

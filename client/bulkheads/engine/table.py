@@ -46,6 +46,9 @@ class TicketTable:
     def in_state(self, *states: str) -> list[Ticket]:
         return [ticket for ticket in self.open if ticket.state in states]
 
+    def undecided_since(self, instant: float) -> list[Ticket]:
+        return [ticket for ticket in self.in_state(NEW, SENT) if ticket.arrived <= instant]
+
     def add(self, arrivals: Iterable[Ticket]) -> bool:
         """Returns whether any of them was set aside, and so has to be restated."""
         has_returned = False

@@ -1,0 +1,24 @@
+"""One script call of a session, from when it is built until its reply."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from bulkheads.pool import messages
+from bulkheads.waiting.ticket import Ticket
+
+
+class Batch:
+    __slots__ = ("arguments", "arrivals", "first_index", "number", "sent")
+
+    def __init__(
+        self,
+        number: int,
+        sent: float,
+        arguments: messages.Arguments,
+        arrivals: Sequence[Ticket] = (),
+        first_index: int | None = None,
+    ) -> None:
+        self.number, self.sent, self.arguments, self.arrivals = number, sent, arguments, arrivals
+        self.first_index = first_index
+        """Where it starts, if it is a restatement."""
