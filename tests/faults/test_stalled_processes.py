@@ -2,9 +2,11 @@
 
 import signal
 import time
+from contextlib import suppress
 
 import pytest
 
+from bulkheads import BulkheadRejectedError
 from tests.faults.scene import SLACK, STYLES, stays
 from tests.support.waiting import wait_until
 
@@ -129,6 +131,63 @@ def test_the_waiters_of_a_dead_process_strand_at_most_one_slot(scene, proxy, how
     victim.die(how)
     free()
     wait_running(scene, SIZE - STRANDED_BY_DEATH, SLACK)
+
+
+def test_the_heavy_waiter_of_a_dead_process_holds_up_nobody(scene, proxy):
+    scene.create(SIZE, 100, lease=30)
+    bulkhead = scene.connect()
+    scene.hold(bulkhead)
+    victim = Victim(scene, proxy, ["thread"], weight=SIZE)
+    queue_survivors(scene, SIZE - 1)
+    victim.die("on another host")
+    # Sooner than its silence would tell, which takes at least 2 s.
+    scene.wait_use(SIZE, timeout=0.25 + SLACK)
+    wait_running(scene, SIZE, SLACK)
+
+
+BLOCKS_BEFORE_CLAIMING = """
+import asyncio
+from bulkheads import Bulkhead
+
+bulkhead = Bulkhead("pool")
+
+async def call():
+    async with bulkhead.permit(timeout=0):
+        pass
+
+async def main():
+    await asyncio.gather(call(), call())
+    calls = [asyncio.create_task(call()) for _ in range(10)]
+    await asyncio.sleep(0)  # They arrive,
+    await asyncio.sleep(0)  # and their batch is sent.
+    cue("unblock")
+    say("errors", [repr(error) for error in await asyncio.gather(*calls, return_exceptions=True) if error])
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(("size", "queue"), [(SIZE, 0), (SIZE, 100), (SIZE + 1, 0)])
+def test_a_blocked_loop_gives_way_to_callers_that_do_not_queue(scene, size, queue):
+    scene.create(size, queue, lease=30)
+    program = scene.run(BLOCKS_BEFORE_CLAIMING)
+    scene.wait_use(SIZE)
+    bulkhead = scene.connect()
+
+    def has_run():
+        with suppress(BulkheadRejectedError), bulkhead.permit(timeout=0, weight=size - STRANDED_BY_STALL):
+            return True
+
+    wait_until(has_run, BACK_IN_USE_WITHIN + SLACK, interval=0.1)
+    program.cue("unblock")
+    assert program.hear("errors") == []
+
+
+def test_a_blocked_loop_leaves_room_for_a_caller_that_tries_only_once(scene):
+    scene.create(SIZE, 0, lease=30)
+    scene.run(BLOCKS_BEFORE_CLAIMING)
+    scene.wait_use(SIZE)
+    wait_until(lambda: scene.use[0] <= STRANDED_BY_STALL, BACK_IN_USE_WITHIN + SLACK)
 
 
 def test_terminating_a_busy_process_leaves_the_others_all_but_its_running_bodies_and_one_slot(scene):

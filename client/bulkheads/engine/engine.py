@@ -2,7 +2,8 @@
 
 The rule for threads: the sessions and the network are touched only inside `Engine.run`, which holds the one
 lock. Any thread may call it, and nothing inside it blocks or runs users' code. Outside it, a caller only
-appends to its session's `arrivals` and `departures`, claims its grant, and waits.
+appends to its session's `arrivals` and `departures`, claims its grant, and waits. It may also glance at the
+ledger to save itself a flush, where a stale view only delays that flush until the next reply or tick.
 
 The background thread is one more caller of `run`. It keeps time, and reads when no caller does.
 """

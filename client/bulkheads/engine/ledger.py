@@ -57,7 +57,7 @@ class Ledger:
         self._offers: list[Notice] = []
         # Until then the pool may hold records that only a restatement will remove.
         self._owes_until = -math.inf
-        self._next_stall_check = self._next_look_for_undecided = 0.0
+        self._overdue_seen = self._next_look_for_undecided = -math.inf
         self._has_failed = False
 
     @property
@@ -79,7 +79,6 @@ class Ledger:
 
     def add(self, arrivals: Iterable[Ticket], now: float) -> None:
         if self.table.add(arrivals):
-            self._start_deadlines(self.table.in_state(WAITING))
             self.restate(now)
 
     # What is sent.
@@ -189,36 +188,39 @@ class Ledger:
         return True
 
     def _on_full_reply(self, batch: Batch, reply: Reply, now: float) -> None:
-        if batch.first_index == 0:
-            self.codec.epoch, self._hints = reply.second, 0
         if reply.spec:
             self.availability.on_pool_found()
         if reply.notices:
             self._on_notices(messages.decode_notices(reply.notices), now)
         call_again = now + reply.call_again / 1000 if reply.call_again >= 0 else math.inf
         if batch.first_index is not None:
-            self._on_restated(batch.first_index + BATCH_SIZE, reply.first)
-        elif reply.second:
+            self._on_restated(batch.first_index, reply)
+        elif batch.arrivals:
             self._on_outcomes(batch.arrivals, reply, call_again, now)
 
-        is_stall_check = self._next_stall_check > now
+        has_overdue_grants = now < self._overdue_seen + stalls.STALLED_AFTER
         if reply.hints > self._hints or (
-            is_stall_check and stalls.set_aside_stalled(self.table, reply.queued, now)
+            has_overdue_grants and stalls.set_aside_stalled(self.table, reply.wanting, now)
         ):
             self.restate(now)
         elif call_again < self.next_contact:
             self.next_contact = call_again
 
-    def _on_restated(self, next_index: int, indexes_in_pool: int) -> None:
-        if next_index < indexes_in_pool:
-            self._restate_from = next_index
+    def _on_restated(self, first_index: int, reply: Reply) -> None:
+        indexes_in_pool, epoch = reply.own
+        if first_index == 0:
+            self.codec.epoch, self._hints = epoch, 0
+        if first_index + BATCH_SIZE < indexes_in_pool:
+            self._restate_from = first_index + BATCH_SIZE
         else:
             self._restate_from, self._owes_until = None, -math.inf
             self.table.line_up_unsent()
+            # Not before now, so that one which was set aside runs if there is room, whatever its timeout.
+            self._start_deadlines(self.table.in_state(WAITING))
 
     def _on_outcomes(self, arrivals: Sequence[Ticket], reply: Reply, call_again: float, now: float) -> None:
-        table, order = self.table, reply.first
-        for ticket, outcome in zip(arrivals, reply.second.split(), strict=True):
+        table, (order, outcomes) = self.table, reply.own
+        for ticket, outcome in zip(arrivals, outcomes.split(), strict=True):
             if ticket.state is not SENT:
                 pass
             elif outcome == ADMITTED:
@@ -330,15 +332,15 @@ class Ledger:
         # A first connection takes as long as it must, or a distant process might never make a call.
         if now >= self._next_look_for_undecided and self.codec.limits:
             self._next_look_for_undecided = now + _LOOK_FOR_UNDECIDED_EVERY
-            self._start_deadlines(table.undecided_since(now - _LEAST_TIME_TO_DECIDE))
+            self._start_deadlines(table.without_deadline_since(now - _LEAST_TIME_TO_DECIDE))
         self._time_out(now)
         if max_hold := self.limits.max_hold:
             for ticket in self.lease.overdue_holders(table, max_hold, now):
                 self._tally("max_hold")
                 self._take_back(ticket, "it outlived maxHold")
-        if table.unclaimed and now >= self._next_stall_check and stalls.overdue_grants(table, now):
-            # Any extra gets a full reply, which says whether others wait.
-            self._extras["report"], self._next_stall_check = True, now + stalls.STALLED_AFTER
+        if now >= self._overdue_seen + stalls.STALLED_AFTER and stalls.overdue_grants(table, now):
+            # Any extra gets a full reply, which says whether others want slots.
+            self._extras["report"], self._overdue_seen = True, now
         if not table.open:
             table.deadlines.sweep()
             if not table.releases and len(table.by_index) > BATCH_SIZE:

@@ -27,15 +27,15 @@ def overdue_grants(table: TicketTable, now: float) -> list[Ticket]:
     return overdue
 
 
-def set_aside_stalled(table: TicketTable, waiters_in_pool: int, now: float) -> bool:
-    """If anybody else waits, set aside the overdue grants, and the waiters of the same threads.
+def set_aside_stalled(table: TicketTable, wanting_in_pool: int, now: float) -> bool:
+    """If anybody else wants a slot, set aside the overdue grants, and the waiters of the same threads.
 
     Returns whether it did.
     """
     grants = overdue_grants(table, now)
     threads = {ticket.thread for ticket in grants}
     waiters = [ticket for ticket in table.in_state(WAITING) if ticket.thread in threads]
-    if not grants or waiters_in_pool <= len(waiters):
+    if not grants or wanting_in_pool <= len(waiters):
         return False
     for ticket in grants + waiters:
         table.set_aside(ticket)

@@ -46,8 +46,12 @@ class TicketTable:
     def in_state(self, *states: str) -> list[Ticket]:
         return [ticket for ticket in self.open if ticket.state in states]
 
-    def undecided_since(self, instant: float) -> list[Ticket]:
-        return [ticket for ticket in self.in_state(NEW, SENT) if ticket.arrived <= instant]
+    def without_deadline_since(self, instant: float) -> list[Ticket]:
+        return [
+            each
+            for each in self.in_state(NEW, SENT, WAITING)
+            if not each.has_deadline and each.arrived <= instant
+        ]
 
     def add(self, arrivals: Iterable[Ticket]) -> bool:
         """Returns whether any of them was set aside, and so has to be restated."""
@@ -109,7 +113,7 @@ class TicketTable:
         (self.releases if is_recorded else self._free).append(ticket.index)
 
     def set_aside(self, ticket: Ticket) -> bool:
-        """Returns False for a holder whose body may have begun. Otherwise the caller has to restate."""
+        """Returns False for a holder whose body may have begun. Otherwise a restatement must follow."""
         if ticket.state is HOLDING and not self.unclaimed.pop(ticket, False):
             return False
         ticket.state = SET_ASIDE

@@ -59,11 +59,11 @@ class Reply(NamedTuple):
     """How many the pool has sent to this session in this epoch."""
     call_again: int
     """Milliseconds until the pool wants another batch, or -1."""
-    queued: int
+    wanting: int
+    """The pool's waiters, and one more if calls are being turned away."""
     notices: bytes
-    first: int
-    second: bytes
-    """The script's own two values."""
+    own: list[Any]
+    """What only this script returns, as its contract says."""
     revision: int = 0
     lease: int = 0
     spec: bytes = b""

@@ -13,8 +13,8 @@ from bulkheads.pool.stored_limits import decode_limits
 from bulkheads.spec import MAX_PRIORITY
 from bulkheads.status import Status
 
-SILENT_AFTER = 2.0
-"""pool/lua/core/constants.lua has the same figure, as SUSPECT_AFTER."""
+SUSPECT_AFTER = 2.0
+"""pool/lua/core/constants.lua has the same figure."""
 LISTED_PROCESSES = 100
 """The most silent ones that a pool's state lists, and the most others."""
 _SESSION_ID_LENGTH = 12
@@ -43,7 +43,7 @@ class Process:
 
     @property
     def silent(self) -> bool:
-        return self.silence >= SILENT_AFTER
+        return self.silence >= SUSPECT_AFTER
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -17,8 +17,7 @@ local stored =
   call('HMGET', STATE, 'spec', 'totals', session_field, unpack(arguments, FIRST_RELEASE, first_arrival - 1))
 -- It needs no neighbours: a pool that has migrated is restated first.
 if not open_pool(server, '', stored) then return 'absent' end
--- A pool that was just emptied has no sessions, whatever was read before.
-local session = stored[3] and totals.order > 0 and cmsgpack.unpack(stored[3])
+local session = stored[3] and not was_emptied and cmsgpack.unpack(stored[3])
 if not (session and session.epoch == epoch and session.number + 1 == batch_number) then
   save_pool()
   return 'restate'
@@ -81,7 +80,10 @@ for position = first_arrival, #arguments - 1, 2 do
   else
     other_outcomes = other_outcomes or {}
     other_outcomes[count] = outcome
-    if outcome ~= 'queued' and outcome ~= 'again' and outcome ~= 'later' then require('records').tally(outcome, 1) end
+    if outcome ~= 'queued' and outcome ~= 'again' and outcome ~= 'later' then
+      totals.refused = now
+      require('records').tally(outcome, 1)
+    end
   end
   -- A key or a priority can change which waiter is first.
   if options ~= '' and totals.queued > 0 then require('queue').serve() end
@@ -94,7 +96,7 @@ local has_news = other_outcomes
   or extras
   or not knows_limits
   or budget <= 0
-  or totals.queued > 0 and (totals.recovery or totals.offers_due or totals.grace)
+  or next_call_due()
   or loaded and loaded.notices and loaded.notices.for_caller()
 if not has_news then return session.hints end
 
@@ -102,4 +104,4 @@ local outcomes = other_outcomes or {}
 for position = 1, count do
   outcomes[position] = outcomes[position] or 'admitted'
 end
-return require('reply').build(knows_limits, first_order, table.concat(outcomes, ' '))
+return require('reply').build(knows_limits, { first_order, table.concat(outcomes, ' ') })

@@ -12,8 +12,7 @@ header = cjson.decode(header)
 local stored = call('HMGET', STATE, 'spec', 'totals', session_field)
 if not open_pool(server, neighbours, stored) then return 'absent' end
 require('rights').check()
--- A pool that was just emptied has no sessions, whatever was read before.
-local session = stored[3] and totals.order > 0 and cmsgpack.unpack(stored[3])
+local session = stored[3] and not was_emptied and cmsgpack.unpack(stored[3])
 local last_number = session and session.number or 0
 local is_in_turn = header.from == 0 and batch_number > last_number
   or session and session.epoch == epoch and batch_number == last_number + 1
@@ -98,4 +97,4 @@ end
 if session.in_use > 0 then require('recovery').on_holder_heard() end
 save_pool()
 -- It always gets the limits: a pool that was restored may have reused a revision.
-return require('reply').build(false, session.slots, session.epoch or '')
+return require('reply').build(false, { session.slots, session.epoch or '' })

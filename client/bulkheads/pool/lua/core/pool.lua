@@ -39,6 +39,11 @@ local function settle()
   if totals.queued > 0 then require('queue').serve() end
 end
 
+-- When the pool has something to do that no release will bring about, if ever. Replies tell the callers.
+local function next_call_due()
+  return totals.recovery or totals.queued > 0 and (totals.offers_due or totals.grace)
+end
+
 -- Publishes what other sessions must hear, and writes all that has changed.
 local function save_pool()
   if loaded then

@@ -10,6 +10,9 @@ local now = (microseconds - microseconds % 1000) / 1000
 
 local spec_json, spec, totals
 
+-- Whether this script has emptied the pool, so that what it read before is void.
+local was_emptied = false
+
 -- The session whose process called this script, if a process did.
 local caller
 

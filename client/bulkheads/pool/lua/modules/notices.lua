@@ -4,6 +4,9 @@ local records = require('records')
 -- The most slots that a process is given between two of its batches. Any more are only offered.
 local MOST_UNCONFIRMED = 3
 
+-- A process that was heard this recently is taken to be connected, which spares a busy one needless hints.
+local SURELY_CONNECTED_FOR = 250
+
 local unsent = {}
 
 local function describe(field, ticket, outcome)
@@ -24,11 +27,21 @@ local function tell(session, field, ticket, outcome)
   return lines
 end
 
+local function has_stopped(session)
+  return not session.epoch or now - session.heard > SILENT_AFTER
+end
+
+-- Whether it is worth keeping slots free for a waiter of this session. An empty hint finds out.
+local function is_reachable(session)
+  if has_stopped(session) then return false end
+  return now - session.heard < SURELY_CONNECTED_FOR or unsent[session] or send_hint(session, '', '')
+end
+
 -- Tells a waiter that it is about to get its slots. Returns false, and it must not get them, if its process
 -- cannot be told. modules/stalls.lua has the reasons.
 local function announce_grant(session, field, ticket)
   if session == caller then return tell(session, field, ticket, 'admitted') end
-  if not session.epoch or now - session.heard > SILENT_AFTER then return false end
+  if has_stopped(session) then return false end
 
   -- The sessions of version 0.1 have no such count, and know nothing of offers.
   local unconfirmed = session.unconfirmed
@@ -73,4 +86,11 @@ local function publish()
   end
 end
 
-return { tell = tell, announce_grant = announce_grant, dismiss = dismiss, for_caller = for_caller, publish = publish }
+return {
+  tell = tell,
+  is_reachable = is_reachable,
+  announce_grant = announce_grant,
+  dismiss = dismiss,
+  for_caller = for_caller,
+  publish = publish,
+}

@@ -32,18 +32,20 @@ local function serve()
     local ticket, session = records.fetch(field), records.fetch('s:' .. records.session_id(field))
     position, budget = position + 1, budget - 1
 
+    local notices, has_room = require('notices'), spec.observe or fits(ticket, totals.in_use, 0)
     if totals.deleted then
-      require('notices').dismiss(field, 'not_found')
-    elseif not (spec.observe or fits(ticket, totals.in_use, 0)) and now - session.heard <= SILENT_AFTER then
+      notices.dismiss(field, 'not_found')
+    elseif not has_room and notices.is_reachable(session) then
       -- Lighter calls do not pass a heavy waiter.
       return
-    elseif require('notices').announce_grant(session, field, ticket) then
+    elseif has_room and notices.announce_grant(session, field, ticket) then
       account(session, field, ticket, REMOVE)
       grant(session, field, ticket)
       if spec.observe then records.tally('over_limit', 1) end
     elseif require('recovery').is_in_grace() then
       return
     else
+      -- Its process cannot be told, so it is in the way of the others.
       account(session, field, ticket, REMOVE)
       require('stalls').pass_over(session)
       next_up = nil

@@ -62,6 +62,7 @@ end
 local function start_empty(server)
   require('rights').check()
   call('UNLINK', STATE, INDEX)
+  was_emptied = true
   require('index').change(ADD, MARKER)
   totals = {
     revision = now,
