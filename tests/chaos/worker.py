@@ -120,20 +120,26 @@ class Caller:
         try:
             yield self._pauses(permit, row, row[DUE])
         finally:
+            if self._inner:
+                # The nested call may have waited for longer than the last look promised.
+                self._look_at_expiry(permit, row)
             row[ENDED] = time.monotonic()
 
     def _pauses(self, permit, row, end):
         while True:
-            # The clock is read first, so that a freeze in between can only shorten the promise.
-            now = time.monotonic()
-            if left := permit.expires_in:
-                row[SURE_UNTIL] = now + left
-            elif time.monotonic() < row[SURE_UNTIL]:
-                log.error("a permit was lost before the time that expires_in gave")
-                row[SURE_UNTIL] = now
-            yield min(max(end - now, 0), _LOOK_INTERVAL)
+            self._look_at_expiry(permit, row)
+            yield min(max(end - time.monotonic(), 0), _LOOK_INTERVAL)
             if time.monotonic() >= end or self._stop.is_set():
                 return
+
+    def _look_at_expiry(self, permit, row):
+        # The clock is read first, so that a freeze in between can only shorten the promise.
+        now = time.monotonic()
+        if left := permit.expires_in:
+            row[SURE_UNTIL] = now + left
+        elif time.monotonic() < row[SURE_UNTIL]:
+            log.error("a permit was lost before the time that expires_in gave")
+            row[SURE_UNTIL] = now
 
 
 def block_if_asked(directory):
