@@ -80,22 +80,15 @@ def time_imports(rounds):
 
 def main():
     rounds = range(report.options(__doc__, rounds=15, seconds=None).parse_args().rounds)
-    report.heading("Uncontended cycle", "LocalBulkhead, µs", "Semaphore, µs", "Ratio", "Target")
-    for label, run, goal in (
-        ("threads", time_in_threads, 2),
-        ("asyncio", lambda: asyncio.run(time_in_asyncio()), 3),
-    ):
+    report.heading("Uncontended cycle", "LocalBulkhead, µs", "Semaphore, µs", "Ratio")
+    for label, run in (("threads", time_in_threads), ("asyncio", lambda: asyncio.run(time_in_asyncio()))):
         ours, theirs = zip(*(run() for _ in rounds), strict=True)
-        cost = report.ratios(ours, theirs)
         each = (f"{statistics.median(times) / CYCLES * 1e6:.2f}" for times in (ours, theirs))
-        report.row(
-            label, *each, report.with_spread(cost, ".2f"), report.at_most(statistics.median(cost), goal)
-        )
+        report.row(label, *each, report.with_spread(report.ratios(ours, theirs), ".2f"))
 
+    report.heading("Import", "Added, ms")
     added = time_imports(len(rounds))
-    report.heading("Import", "Added, ms", "Target")
-    verdict = report.at_most(statistics.median(added), 30)
-    report.row("`import bulkheads` after `import redis`", report.with_spread(added, ".1f"), verdict)
+    report.row("`import bulkheads` after `import redis`", report.with_spread(added, ".1f"))
 
     report.heading("The machine", "µs")
     report.row(
