@@ -82,15 +82,22 @@ externalRedis:
   # Empty means that each must have its own.
   clientKey: ""
 
-# The bundled Redis: one pod that keeps nothing on disk.
+# The bundled Redis, which keeps nothing on disk.
 redis:
   # The administrator's password, of 16 characters or more, from which all others are derived.
   # Empty generates one and keeps it over upgrades, which `helm template` and Argo CD cannot do.
   password: ""
   image:
-    repository: redis
+    repository: docker.io/library/redis
     tag: "8.8"
     pullPolicy: IfNotPresent
+  # 1, or 3 for a primary and two replicas under Sentinel, which outlast the drain or loss of a node.
+  # A change gives clients a new URL: see docs/redis.md.
+  replicas: 1
+  tls:
+    # A Secret in the release's namespace with tls.crt, tls.key and ca.crt. Naming one makes Redis and Sentinel
+    # serve TLS only. docs/redis.md lists the names that the certificate needs.
+    existingSecret: ""
   networkPolicy:
     # Admit only the operator and the client namespaces.
     enabled: true
