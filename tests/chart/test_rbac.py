@@ -6,8 +6,9 @@ from tests.chart.release import ROOT
 
 READ = ("get", "list", "watch")
 SERVING = {
-    *((verb, "bulkheads", None) for verb in READ),
+    *((verb, kind, None) for verb in READ for kind in ("bulkheads", "bulkheadoverrides")),
     ("patch", "bulkheads/status", None),
+    ("patch", "bulkheadoverrides/status", None),
     ("create", "events", None),
     ("get", "pods", None),
     ("watch", "pods", None),

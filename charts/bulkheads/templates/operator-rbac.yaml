@@ -28,11 +28,11 @@ subjects:
 {{- define "bulkheads.rules.operator" }}
 # Follow the specs. The operator never changes one.
 - apiGroups: [bulkheads.dev]
-  resources: [bulkheads]
+  resources: [bulkheads, bulkheadoverrides]
   verbs: [get, list, watch]
 # Report what Redis enforces.
 - apiGroups: [bulkheads.dev]
-  resources: [bulkheads/status]
+  resources: [bulkheads/status, bulkheadoverrides/status]
   verbs: [patch]
 # Record resizes, failures and recoveries.
 - apiGroups: [""]

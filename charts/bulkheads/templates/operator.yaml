@@ -44,6 +44,10 @@ spec:
                   {{- end }}
             - name: BULKHEADS_INSTALLATION
               value: {{ .Release.Namespace }}/{{ .Release.Name }}
+            {{- if not $external.existingSecret }}
+            - name: BULKHEADS_OWNS_REDIS
+              value: "true"
+            {{- end }}
             {{- with .Values.watchNamespaces }}
             - name: BULKHEADS_WATCH_NAMESPACES
               value: {{ join "," . | quote }}
