@@ -7,10 +7,12 @@ import pytest
 
 from bulkheads_operator.sandbox.programs import KUBECTL
 from tests.e2e.site import CRD, Site, run
+from tests.e2e.steady import steady_caller_in
 
 
-@pytest.fixture(scope="session")
-def site(tmp_path_factory):
+@pytest.fixture(scope="module")
+def empty_site():
+    """Namespaces with nothing installed yet. Each file of tests has its own."""
     image = os.environ.get("BULKHEADS_E2E_IMAGE", "")
     # The default context could be production.
     if not os.environ.get("KUBECONFIG") or ":" not in image.rpartition("/")[2]:
@@ -24,9 +26,22 @@ def site(tmp_path_factory):
         for namespace in (site.system, site.shop, site.reports):
             cleanup.callback(namespace.delete)
         cleanup.callback(site.helm, "uninstall", "bulkheads", "--ignore-not-found")
-        site.deploy(site.shop)
-        site.apply_example(tmp_path_factory.mktemp("e2e"))
         yield site
+
+
+@pytest.fixture(scope="module")
+def site(empty_site, tmp_path_factory):
+    """The chart with its default values, and the example workload."""
+    empty_site.deploy(empty_site.shop)
+    empty_site.apply_example(tmp_path_factory.mktemp("e2e"))
+    return empty_site
+
+
+@pytest.fixture
+def steady_caller():
+    """Starts a steady caller in a namespace, and returns its `Witness`. It runs until the test ends."""
+    with ExitStack() as callers:
+        yield lambda namespace, **options: callers.enter_context(steady_caller_in(namespace, **options))
 
 
 @pytest.fixture
