@@ -12,9 +12,9 @@ from hiredis import ReplyError
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from bulkheads.transport.connection import Command, Connection, checked
-from bulkheads.transport.dial import dial, ignore_progress
+from bulkheads.transport.dial import dial_under_any_name, ignore_progress
 from bulkheads.transport.failures import CLUSTER_IS_DOWN, RedisFailure
-from bulkheads.transport.sockets import CertifiedForAnotherName, Progress, Settings
+from bulkheads.transport.sockets import Progress, Settings
 from bulkheads.transport.topology import ASK_IDENTITY, ID_LENGTH, Node, Topology, closing_on_error, identify
 
 # Dials take turns on one thread, so a silent node must not use up the time of the other nodes' callers.
@@ -115,8 +115,12 @@ class ClusterTopology(Topology):
         timeout = _DIAL_TIMEOUT
         if is_suspect:
             timeout = min(timeout, _SUSPECTS_DIAL_TIMEOUT + 2 * self._round_trip)
+        settings, names = (
+            {**self._settings, "host": node[0], "port": node[1]},
+            (host for host, _ in self._seeds),
+        )
         try:
-            connection, replies = self._dial_under_any_name(node, questions, on_progress, timeout)
+            connection, replies = dial_under_any_name(settings, names, questions, on_progress, timeout)
         except RedisFailure:
             if not is_suspect and monotonic() - began >= timeout:
                 self._suspect_until[node] = monotonic() + _SUSPECT_FOR
@@ -124,17 +128,6 @@ class ClusterTopology(Topology):
         self._suspect_until.pop(node, None)
         self._round_trip = connection.round_trip
         return connection, replies
-
-    def _dial_under_any_name(
-        self, node: Node, questions: Sequence[Command], on_progress: Progress, timeout: float
-    ) -> tuple[Connection, list[Any]]:
-        """Managed services announce addresses, while their certificates have the name that the user gave."""
-        settings = {**self._settings, "host": node[0], "port": node[1]}
-        *names, last_name = dict.fromkeys(host for host, _ in (node, *self._seeds))
-        for name in names:
-            with suppress(CertifiedForAnotherName):
-                return dial({**settings, "certified_name": name}, questions, on_progress, timeout)
-        return dial({**settings, "certified_name": last_name}, questions, on_progress, timeout)
 
     def _learn_slots(self, source: Node, slots: Sequence[Any]) -> None:
         """Each row of CLUSTER SLOTS is a first and last slot, a primary and its replicas."""

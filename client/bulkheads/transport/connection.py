@@ -47,6 +47,8 @@ class Connection:
         """In a Cluster, the nodes of other shards, from which a slot can arrive with nothing lost."""
         self.server_started = -math.inf
         """When the server started, on the monotonic clock, give or take a second."""
+        self.is_replica = False
+        """As the server said at the login."""
         self.trusted_until = math.inf
         """After this instant, another server may have become the primary."""
         self.round_trip = math.inf

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 from bulkheads.transport.connection import REPLY_TIMEOUT, Command, Connection, ConnectionLost, checked
 from bulkheads.transport.failures import RedisFailure, failure_from
-from bulkheads.transport.sockets import Progress, Settings, describe, open_socket, speaks_tls
+from bulkheads.transport.sockets import (
+    CertifiedForAnotherName,
+    Progress,
+    Settings,
+    describe,
+    open_socket,
+    speaks_tls,
+)
 
 
 def ignore_progress() -> None:
@@ -43,7 +51,25 @@ def dial(
             ) from None
         raise
     connection.round_trip = monotonic() - began
+    connection.is_replica = any(
+        isinstance(reply, dict) and reply.get(b"role") == b"replica" for reply in replies[: len(login)]
+    )
     return connection, replies[len(login) :]
+
+
+def dial_under_any_name(
+    settings: Settings,
+    other_names: Iterable[str],
+    questions: Sequence[Command],
+    on_progress: Progress,
+    timeout: float = REPLY_TIMEOUT,
+) -> tuple[Connection, list[Any]]:
+    """Dial an address that a server announced. Its certificate may have a name from the URL instead."""
+    *names, last_name = dict.fromkeys((settings["host"], *other_names))
+    for name in names:
+        with suppress(CertifiedForAnotherName):
+            return dial({**settings, "certified_name": name}, questions, on_progress, timeout)
+    return dial({**settings, "certified_name": last_name}, questions, on_progress, timeout)
 
 
 def _login_commands(settings: Settings) -> list[Command]:

@@ -32,7 +32,7 @@ class Remedy(Enum):
     RECONNECT = auto()
     """The primary may have moved, or the login has expired. A new connection finds out."""
     RETRY = auto()
-    """Pause for a moment: a Cluster is moving the keys."""
+    """Pause for a moment: a Cluster is moving the keys, or a script runs that may soon be killed."""
     NONE = auto()
     """Sending it again at once would not help. Report the failure."""
 
@@ -43,7 +43,7 @@ CLUSTER_IS_DOWN = "CLUSTERDOWN The cluster is down"
 # How each reply that reports an outage begins, and its remedy.
 _OUTAGES = {
     "ASK ": Remedy.REDIRECT,
-    "BUSY ": Remedy.NONE,
+    "BUSY ": Remedy.RETRY,
     CLUSTER_IS_DOWN: Remedy.RECONNECT,
     "CLUSTERDOWN": Remedy.NONE,
     "ERR max number of clients": Remedy.NONE,

@@ -15,8 +15,8 @@ from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any, Self
 
-from bulkheads.transport.connection import Connection, checked, parse_info
-from bulkheads.transport.dial import dial, ignore_progress
+from bulkheads.transport.connection import Command, Connection, checked, parse_info
+from bulkheads.transport.dial import dial_under_any_name, ignore_progress
 from bulkheads.transport.failures import RedisFailure
 from bulkheads.transport.sentinel_panel import Answer, Panel
 from bulkheads.transport.sockets import Progress, Settings, describe
@@ -67,7 +67,7 @@ class SentinelTopology(Topology):
     def _connect(self, node: Node, on_progress: Progress) -> Connection:
         primary, confirmed = self._ask_sentinels(on_progress)
         dialled = monotonic()
-        connection, (identity, reply) = dial(primary, [ASK_IDENTITY, _ASK_REPLICATION], on_progress)
+        connection, (identity, reply) = self._dial(primary, [ASK_IDENTITY, _ASK_REPLICATION], on_progress)
         with closing_on_error(connection):
             identify(connection, identity)
             replication = parse_info(checked(reply))
@@ -92,13 +92,19 @@ class SentinelTopology(Topology):
         try:
             if not (to_primary := self._to_primary) or to_primary.address != connection.address:
                 self._close_to_primary()
-                to_primary = self._to_primary = dial(primary, [], on_progress)[0]
+                to_primary = self._to_primary = self._dial(primary, [], on_progress)[0]
             asked = monotonic()
             lags = self._read_replicas(connection.address, to_primary.info("replication"))
         except BaseException:
             self._close_to_primary()
             raise
         self._trust_for_its_replicas(connection, lags, asked)
+
+    def _dial(
+        self, primary: Settings, questions: Sequence[Command], on_progress: Progress
+    ) -> tuple[Connection, list[Any]]:
+        names = (sentinel["host"] for sentinel in self._sentinels if "host" in sentinel)
+        return dial_under_any_name(primary, names, questions, on_progress)
 
     def _ask_sentinels(self, on_progress: Progress) -> tuple[Settings, float | None]:
         """Return the primary, and when a Sentinel with a quorum was asked about it, if one has just been."""

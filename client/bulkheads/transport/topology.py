@@ -22,6 +22,9 @@ ASK_IDENTITY = ("INFO", "server")
 
 _PRIMARY: Node = ("primary", 0)
 
+_MOST_DIALS = 4
+"""A Kubernetes Service may lead to a primary and to its replicas, and picks one for each connection."""
+
 
 class Topology:
     """A standalone server.
@@ -77,7 +80,11 @@ class Topology:
         """
 
     def _connect(self, node: Node, on_progress: Progress) -> Connection:
-        connection, (identity,) = dial(self._settings, [ASK_IDENTITY], on_progress)
+        for dials_left in reversed(range(_MOST_DIALS)):
+            connection, (identity,) = dial(self._settings, [ASK_IDENTITY], on_progress)
+            if not (connection.is_replica and dials_left):
+                break
+            connection.close()
         with closing_on_error(connection):
             identify(connection, identity)
         return connection
