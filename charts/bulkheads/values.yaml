@@ -92,24 +92,39 @@ redis:
     tag: "8.8"
     pullPolicy: IfNotPresent
   # 1, or 3 for a primary and two replicas under Sentinel, which outlast the drain or loss of a node.
-  # A change gives clients a new URL: see docs/redis.md.
+  # It can be changed under running clients.
   replicas: 1
   tls:
     # A Secret in the release's namespace with tls.crt, tls.key and ca.crt. Naming one makes Redis and Sentinel
     # serve TLS only. docs/redis.md lists the names that the certificate needs.
     existingSecret: ""
+  # Redis refuses writes, other than those of the pools, above this share of its container's memory limit.
+  # The rest is for connections, and for the second copy of the data that a replica has while it catches up.
+  maxMemoryPercent: 40
+  # More settings of redis.conf, as in {maxclients: 20000}. One that the chart depends on stops the install.
+  extraConfig: {}
   networkPolicy:
     # Admit only the operator and the client namespaces.
     enabled: true
     # More peers to admit, as in a NetworkPolicy's `from`.
     extraFrom: []
-  # These apply to Redis's pod, as the Kubernetes fields of the same names. Changing one restarts Redis.
+  # With three replicas, each client process keeps a connection to each Sentinel.
+  sentinelResources:
+    requests: {cpu: 25m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  # The container that ends endless scripts, and applies changes of Secrets to the running servers.
+  caretakerResources:
+    requests: {cpu: 10m, memory: 16Mi}
+    limits: {memory: 64Mi}
+  # These apply to Redis's pods, as the Kubernetes fields of the same names. Changing one restarts Redis.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
   affinity: {}
+  # Empty puts three replicas on different nodes, and prefers different zones.
+  topologySpreadConstraints: []
   priorityClassName: ""
   podAnnotations: {}
   podLabels: {}

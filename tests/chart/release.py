@@ -84,22 +84,12 @@ class Release:
         fresh.replace(self.acl_path)
 
     def redis(self, **options):
-        """The bundled Redis with the chart's arguments, not yet started. `call` is the administrator's."""
+        """A Redis with the release's users, not yet started. `call` is the administrator's."""
         self.mount_acl()
-        container = self.containers("statefulset/bulkheads-redis")["redis"]
-        password = self.environment(container)["REDISCLI_AUTH"]
+        password = self.secret("bulkheads-redis-server")["password"]
         server = RedisServer(self.directory / "redis", password=password, **options)
-        server.command += [*self._arguments(container), "--dir", server.directory]
+        server.command += ["--aclfile", self.acl_path]
         return server
-
-    def acl_reloader(self, redis):
-        container = self.containers("statefulset/bulkheads-redis")["acl-reloader"]
-        # In the pod, Redis is at redis-cli's default address.
-        program = redis.command[0].with_name("redis-cli")
-        shell, option, script = *container["command"], *self._arguments(container)
-        script = script.replace("redis-cli", f"'{program}' -h {redis.host} -p {redis.port}")
-        command = [shell, option, script]
-        return Process("acl-reloader", command, self.directory, env=self.environment(container))
 
     @contextmanager
     def operator(self, redis, *, api_port=None):
@@ -130,9 +120,6 @@ class Release:
                     yield process
                 finally:
                     print(process.log())  # pytest shows it if the test fails
-
-    def _arguments(self, container):
-        return [each.replace("/etc/bulkheads/users.acl", str(self.acl_path)) for each in container["args"]]
 
     def _localized(self, url, redis):
         service = re.escape(f"bulkheads-redis.{self.namespace}.svc:6379")

@@ -1,4 +1,4 @@
-"""The bundled Redis's arguments and ACL, on real servers."""
+"""The bundled Redis's ACL, on real servers."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -54,15 +54,6 @@ def test_the_acl_allows_all_that_clients_and_the_operator_do(release, build):
         assert server.call("ACL", "LOG") == []
 
 
-def test_redis_needs_a_password_evicts_nothing_and_saves_nothing(release):
-    release.deploy()
-    with release.redis() as server:
-        assert server.info("memory")["maxmemory_policy"] == "noeviction"
-        assert server.call("CONFIG", "GET", "save") == ["save", ""]
-        with redis.Redis(server.host, server.port) as stranger, pytest.raises(redis.AuthenticationError):
-            stranger.ping()
-
-
 def test_a_namespace_reaches_its_own_pools_and_those_it_is_given(release, new_namespace):
     shop, reports = new_namespace(), new_namespace()
     release.deploy(clientNamespaces=[shop, reports], clientAccess={reports: [shop]})
@@ -90,8 +81,7 @@ def test_a_namespace_reaches_its_own_pools_and_those_it_is_given(release, new_na
 def test_a_change_of_client_namespaces_reaches_redis_and_disturbs_no_other(release, new_namespace):
     shop, leaving, joining = new_namespace(), new_namespace(), new_namespace()
     release.deploy(clientNamespaces=[shop, leaving])
-    with release.redis() as server, release.acl_reloader(server) as reloader:
-        wait_until(lambda: reloader.log() == "OK\n")
+    with release.redis() as server:
         create_pools(release.operator_url(server), f"{shop}/a", f"{leaving}/a", f"{joining}/a")
         withdrawn = release.client_url(leaving, server)
 
@@ -105,12 +95,10 @@ def test_a_change_of_client_namespaces_reaches_redis_and_disturbs_no_other(relea
             before = connections()
             release.deploy(clientNamespaces=[shop, joining])
             release.mount_acl()
-            wait_until(lambda: reloader.log() == "OK\nOK\n")
+            server.call("ACL", "LOAD")
             assert connections() == before != []
         use_fully(release.client_url(joining, server), release.operator_url(server), f"{joining}/a")
         assert refused(withdrawn, f"{leaving}/a")
-        reloader.stop()
-        assert reloader.returncode >= 0
 
 
 def test_the_acl_in_the_docs_is_the_charts(release):

@@ -153,6 +153,7 @@ def test_only_the_operator_the_clients_and_named_peers_may_reach_redis():
     (rule,) = policy["ingress"]
     assert rule["from"] == [
         {"podSelector": objects["Deployment/bulkheads-operator"]["spec"]["selector"]},
+        {"podSelector": policy["podSelector"]},
         {"namespaceSelector": {"matchExpressions": [clients]}},
         extra,
     ]

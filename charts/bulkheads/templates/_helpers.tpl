@@ -60,8 +60,16 @@ annotations:
 {{- define "bulkheads.podSpec" -}}
 {{- $values := index . 1 -}}
 enableServiceLinks: false
+{{- $security := $values.podSecurityContext }}
+{{- $ownId := get (dict "operator" 65532 "redis" 999) (last .) }}
+{{- if (first .).Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  {{- /* OpenShift picks the ids itself, and refuses a pod that asks for others. Those that a user set stay. */}}
+  {{- range list "runAsUser" "runAsGroup" }}
+    {{- if eq (get $security . | int) $ownId }}{{ $security = omit $security . }}{{ end }}
+  {{- end }}
+{{- end }}
 securityContext:
-  {{- toYaml $values.podSecurityContext | nindent 2 }}
+  {{- toYaml $security | nindent 2 }}
 {{- with (first .).Values.imagePullSecrets }}
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}

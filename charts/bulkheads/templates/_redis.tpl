@@ -1,19 +1,22 @@
-{{/* Not empty if the bundled Redis runs with Sentinel. */}}
-{{- define "bulkheads.hasSentinel" -}}
+{{/* Not empty if the bundled Redis has three pods. */}}
+{{- define "bulkheads.redisIsReplicated" -}}
 {{ if gt (int .Values.redis.replicas) 1 }}true{{ end }}
+{{- end }}
+
+{{/* "true" if Redis loads its users anew whenever the mounted Secret changes. */}}
+{{- define "bulkheads.redisFollowsMountedAcl" -}}
+true
 {{- end }}
 
 {{- define "bulkheads.redisScheme" -}}
 {{ if .Values.redis.tls.existingSecret }}rediss{{ else }}redis{{ end }}
 {{- end }}
 
-{{/* The host name of each Redis pod, with spaces between them. Each is a Service. */}}
-{{- define "bulkheads.redisHosts" -}}
-{{- $name := printf "%s-redis" (include "bulkheads.fullname" .) }}
+{{/* The host name of each Redis pod's own Service, with spaces between them. */}}
+{{- define "bulkheads.redisPodHosts" -}}
 {{- $hosts := list }}
 {{- range until (int .Values.redis.replicas) }}
-  {{- $service := include "bulkheads.hasSentinel" $ | empty | ternary $name (printf "%s-%d" $name .) }}
-  {{- $hosts = append $hosts (printf "%s.%s.svc" $service $.Release.Namespace) }}
+  {{- $hosts = append $hosts (printf "%s-redis-%d.%s.svc" (include "bulkheads.fullname" $) . $.Release.Namespace) }}
 {{- end }}
 {{- join " " $hosts }}
 {{- end }}
@@ -21,19 +24,22 @@
 {{/* The URL of the bundled Redis, with no login and no options. Sentinel needs no login. */}}
 {{- define "bulkheads.redisUrl" -}}
 {{- $scheme := include "bulkheads.redisScheme" . }}
-{{- $hosts := include "bulkheads.redisHosts" . }}
-{{- if include "bulkheads.hasSentinel" . }}
-  {{- printf "%s+sentinel://%s:26379/bulkheads" $scheme (replace " " ":26379," $hosts) }}
+{{- if include "bulkheads.redisIsReplicated" . }}
+  {{- printf "%s+sentinel://%s:26379/bulkheads" $scheme (include "bulkheads.redisPodHosts" . | replace " " ":26379,") }}
 {{- else }}
-  {{- printf "%s://%s:6379" $scheme $hosts }}
+  {{- printf "%s://%s-redis.%s.svc:6379" $scheme (include "bulkheads.fullname" .) .Release.Namespace }}
 {{- end }}
 {{- end }}
 
 {{/* The URL of each Redis pod, with no login and with commas between them. */}}
 {{- define "bulkheads.redisNodes" -}}
-{{- $urls := list }}
-{{- range include "bulkheads.redisHosts" . | splitList " " }}
-  {{- $urls = append $urls (printf "%s://%s:6379" (include "bulkheads.redisScheme" $) .) }}
+{{- if include "bulkheads.redisIsReplicated" . }}
+  {{- $urls := list }}
+  {{- range include "bulkheads.redisPodHosts" . | splitList " " }}
+    {{- $urls = append $urls (printf "%s://%s:6379" (include "bulkheads.redisScheme" $) .) }}
+  {{- end }}
+  {{- join "," $urls }}
+{{- else }}
+  {{- include "bulkheads.redisUrl" . }}
 {{- end }}
-{{- join "," $urls }}
 {{- end }}

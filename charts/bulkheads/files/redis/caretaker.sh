@@ -1,0 +1,6 @@
+# Runs the two loops that look after the servers. They end with this process, which is the container's first.
+. "$(dirname "$0")/common.sh"
+
+sh "$(dirname "$0")/end-long-scripts.sh" &
+sh "$(dirname "$0")/reload.sh" &
+wait

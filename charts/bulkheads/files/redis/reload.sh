@@ -1,0 +1,91 @@
+# Keeps the running servers in step with the mounted Secrets, since a restart would interrupt every client.
+# A step that fails, as while its server is down, is tried again in the next round.
+. "$(dirname "$0")/common.sh"
+. "$(dirname "$0")/sentinels.sh"
+
+# The password that was mounted when Redis was last told of it. Until it loads a new ACL, it may know no other.
+REDIS_PASSWORD_FILE=$STATE/redis-password
+MOST_ROUNDS_ALONE=3
+
+differ() { [ "$(cksum <"$1")" != "$(cksum <"$2")" ]; }
+
+reload_acl() {
+  current=$(cksum <"$MOUNTED_ACL_FILE")
+  [ "$current" != "${loaded_acl:-}" ] || return 0
+  wait_for_credentials
+  copy_mounted_acl || return
+  with_password "$REDIS_PASSWORD_FILE" cli -h "$LOCALHOST" -p "$REDIS_PORT" acl load >/dev/null ||
+    redis acl load >/dev/null || return
+  loaded_acl=$current
+  log "Loaded the ACL file"
+}
+
+# The password with which Redis logs in to its primary.
+update_what_redis_sends() {
+  differ "$PASSWORD_FILE" "$REDIS_PASSWORD_FILE" || return 0
+  redis -x config set masterauth <"$PASSWORD_FILE" >/dev/null &&
+    cat "$PASSWORD_FILE" >"$REDIS_PASSWORD_FILE" &&
+    log "Gave Redis the new password"
+}
+
+# The passwords with which the other Sentinels may log in to this one.
+update_what_sentinel_accepts() {
+  rules=$(admin_password_rules)
+  [ "$rules" != "${accepted_rules:-}" ] || return 0
+  # $rules is split into words on purpose.
+  own_sentinel acl setuser admin resetpass $rules >/dev/null &&
+    own_sentinel sentinel flushconfig >/dev/null &&
+    accepted_rules=$rules
+}
+
+# The password with which Sentinel logs in to Redis and to the other Sentinels.
+update_what_sentinel_sends() {
+  differ "$PASSWORD_FILE" "$SENTINEL_PASSWORD_FILE" || return 0
+  own_sentinel -x sentinel set "$SERVICE" auth-pass <"$PASSWORD_FILE" >/dev/null &&
+    own_sentinel -x sentinel config set sentinel-pass <"$PASSWORD_FILE" >/dev/null &&
+    cat "$PASSWORD_FILE" >"$SENTINEL_PASSWORD_FILE" &&
+    log "Gave Sentinel the new password"
+}
+
+certificate_checksum() { cat "$TLS/tls.crt" "$TLS/tls.key" "$TLS/ca.crt" | cksum; }
+
+reload_certificate() {
+  current=$(certificate_checksum)
+  [ "$current" != "$loaded_certificate" ] || return 0
+  # This reads all three files, and keeps the old ones if the new ones are not valid.
+  redis config set tls-cert-file "$TLS/tls.crt" >/dev/null || return
+  # Sentinel reads them only as it starts. The kubelet starts it again.
+  if sentinel_answers; then own_sentinel shutdown || return; fi
+  loaded_certificate=$current
+  log "Loaded the new certificate"
+}
+
+# A single pod meets others while redis.replicas changes. If they go and it stays, it must not wait for them.
+forget_departed_pods() {
+  case $(own_sentinel sentinel ckquorum "$SERVICE" 2>&1) in
+  NOQUORUM*) rounds_alone=$((${rounds_alone:-0} + 1)) ;;
+  *) rounds_alone=0 ;;
+  esac
+  [ "$rounds_alone" -ge "$MOST_ROUNDS_ALONE" ] || return 0
+  log "The other pods are gone: going on alone"
+  rm -f "$SENTINEL_IS_SET_UP"
+  own_sentinel shutdown
+  redis replicaof no one >/dev/null
+}
+
+wait_for_credentials
+[ -e "$REDIS_PASSWORD_FILE" ] || cat "$PASSWORD_FILE" >"$REDIS_PASSWORD_FILE"
+if has_tls; then loaded_certificate=$(certificate_checksum); fi
+
+while true; do
+  if redis_answers; then
+    if follows_mounted_acl; then reload_acl; fi
+    update_what_redis_sends
+    if has_tls; then reload_certificate; fi
+  fi
+  if sentinel_answers; then
+    update_what_sentinel_accepts && update_what_sentinel_sends
+    if is_the_only_pod; then forget_departed_pods; fi
+  fi
+  sleep 2
+done

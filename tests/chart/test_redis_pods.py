@@ -1,0 +1,253 @@
+"""The scripts of the bundled Redis's pods, on real servers and under the steady caller."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+import redis
+import trustme
+
+from bulkheads import Limits
+from bulkheads.pool.admin import ABSENT, Change, PoolAdmin
+from bulkheads.transport.failures import RedisFailure
+from bulkheads_operator.sandbox.process import Process
+from tests.chart.redis_pods import MEMORY_LIMIT, PASSWORD, RedisPods
+from tests.e2e.site import script
+from tests.e2e.steady import LIMIT, SPEC, Witness
+from tests.faults.scene import SLACK
+from tests.support.programs import REDIS_7, REDIS_8, VALKEY
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's programs and loopback range")
+
+NAME = "shop/steady"
+TLS = {"existingSecret": "certificate"}
+ENDLESS = "while true do end"
+ENDLESS_AFTER_A_WRITE = f"redis.call('HSET', 'junk', 'a', 'b') {ENDLESS}"
+
+
+@pytest.fixture
+def start_pods(tmp_path):
+    with ExitStack() as stack:
+
+        def start(**values):
+            pods = stack.enter_context(RedisPods(tmp_path, **values)).start()
+            pods.wait_until_ready()
+            return pods
+
+        yield start
+
+
+@contextmanager
+def steady_caller(pods, when_unavailable="reject", url=None):
+    """Yields its witness. A thread restores the pool whenever Redis has lost it, as the operator would."""
+    url, is_over = url or pods.url(), threading.Event()
+    pool = Change(
+        NAME, Limits(LIMIT, SPEC["maxQueueing"], queue_timeout=100), revision=ABSENT, intent="restore"
+    )
+
+    def keep_restoring():
+        with PoolAdmin(url) as admin:
+            while not is_over.wait(0.5):
+                with suppress(RedisFailure):
+                    admin.write_all([pool])
+
+    command = [sys.executable, "-c", script("steady"), NAME, when_unavailable]
+    caller = Process("caller", command, pods.directory / "caller", env={"BULKHEADS_REDIS_URL": url})
+    restorer = threading.Thread(target=keep_restoring)
+    restorer.start()
+    try:
+        caller.start()
+        witness = Witness(caller.log)
+        witness.wait_until_calm(30)
+        yield witness
+    finally:
+        is_over.set()
+        caller.stop()
+        restorer.join()
+
+
+def run_endlessly(pods, index, source):
+    """Return how many seconds the script ran."""
+    began = time.monotonic()
+    with pods.client(index) as client, pytest.raises(redis.RedisError):
+        client.connection_pool.connection_kwargs["socket_timeout"] = 30
+        client.eval(source, 0)
+    return time.monotonic() - began
+
+
+def fill(pods, index):
+    """Write until Redis refuses."""
+    with pods.client(index) as client, pytest.raises(redis.OutOfMemoryError):
+        for field in range(MEMORY_LIMIT // 2**18):
+            client.hset("junk", str(field), os.urandom(2**18))
+
+
+def test_one_pod_needs_a_password_keeps_nothing_on_disk_and_takes_extra_settings(start_pods):
+    buffers = "pubsub 1000000 500000 30"
+    extra = {"maxclients": 500, "lazyfree-lazy-user-del": True, "client-output-buffer-limit": buffers}
+    pods = start_pods(maxMemoryPercent=50, extraConfig=extra)
+    with pods.client() as client:
+        settings = client.config_get("*")
+    assert int(settings["maxmemory"]) == pytest.approx(MEMORY_LIMIT / 2, abs=100)
+    assert (settings["maxmemory-policy"], settings["save"], settings["appendonly"]) == (
+        "noeviction",
+        "",
+        "no",
+    )
+    assert (settings["maxclients"], settings["lazyfree-lazy-user-del"]) == ("500", "yes")
+    assert buffers in settings["client-output-buffer-limit"]
+    with redis.Redis("127.0.0.10", pods.port) as stranger, pytest.raises(redis.AuthenticationError):
+        stranger.ping()
+
+
+def test_anybody_may_ask_sentinel_and_nobody_may_command_it(start_pods):
+    pods = start_pods()
+    wait_until(lambda: "+monitor" in pods.pods[0].log("sentinel"))
+    with redis.Redis("127.0.0.10", pods.sentinel_port, protocol=2) as stranger:
+        assert stranger.sentinel_master("bulkheads")["port"] == pods.port
+        for command in ("SENTINEL FAILOVER bulkheads", "SENTINEL CONFIG GET *", "SHUTDOWN"):
+            with pytest.raises(redis.exceptions.NoPermissionError):
+                stranger.execute_command(*command.split())
+
+
+def test_a_flood_of_writes_and_an_endless_script_cost_other_pools_no_call(start_pods):
+    pods = start_pods()
+    with steady_caller(pods) as witness, witness.watch("A flood and an endless script") as seen:
+        fill(pods, 0)
+        with pods.client() as client, pytest.raises(redis.ConnectionError):
+            client.hset("junk", "huge", b"x" * MEMORY_LIMIT)
+        assert run_endlessly(pods, 0, ENDLESS) < 1 + SLACK
+        with pods.client() as client:
+            assert client.info("memory")["used_memory_rss"] < MEMORY_LIMIT
+    assert not seen.refusals
+
+
+def test_an_endless_script_that_has_written_ends_with_a_restart(start_pods):
+    pods = start_pods()
+    assert run_endlessly(pods, 0, ENDLESS_AFTER_A_WRITE) < 10
+    wait_until(lambda: pods.primaries() == [0], interval=0.1)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"build": REDIS_8, "tls": TLS}, {"build": REDIS_7}, {"build": VALKEY}],
+    ids=["tls", "7", "valkey"],
+)
+def test_a_primary_hands_over_even_when_its_memory_is_full(start_pods, values):
+    pods = start_pods(replicas=3, **values)
+    (primary,) = pods.primaries()
+    fill(pods, primary)
+    with steady_caller(pods) as witness, witness.watch("Deleting the primary") as seen:
+        pods.delete(primary)
+        pods.start(primary).wait_until_ready()
+    assert not seen.refusals
+    assert seen.pause < 5
+    assert pods.primaries() not in ([], [primary])
+
+
+def test_a_primary_that_crashes_comes_back_as_a_replica(start_pods):
+    pods = start_pods(replicas=3)
+    (primary,) = pods.primaries()
+    with steady_caller(pods, "wait") as witness, witness.watch("Killing the primary") as seen:
+        pods.pods[primary].signal("redis", signal.SIGKILL)
+    assert not seen.refusals
+    assert seen.pause < 12
+    pods.wait_until_ready()
+    assert len(pods.primaries()) == 1
+    assert pods.primaries() != [primary]
+
+
+def test_three_pods_that_restart_together_elect_one_primary(start_pods):
+    pods = start_pods(replicas=3)
+    with steady_caller(pods, "wait") as witness, witness.watch("Deleting all") as seen:
+        pods.delete(0, 1, 2)
+        pods.start().wait_until_ready()
+    assert not seen.refusals
+    assert len(pods.primaries()) == 1
+
+
+def test_one_pod_becomes_three_and_one_again_under_a_caller_with_the_url_of_three(start_pods):
+    pods = start_pods()
+    with steady_caller(pods, "wait", pods.url(sentinel=True)) as witness:
+        with witness.watch("From one to three") as seen:
+            pods.values["replicas"] = 3
+            pods.start(1, 2).wait_until_ready()
+            assert pods.primaries() == [0]
+            pods.delete(0)
+            pods.start(0).wait_until_ready()
+        assert seen.pause < 5
+        with witness.watch("From three to one") as seen:
+            pods.values["replicas"] = 1
+            pods.delete(0, 1, 2)
+            pods.start()
+        assert not seen.refusals
+
+
+def test_new_pods_elect_no_primary_beside_a_single_pod_that_refuses_their_password(start_pods):
+    pods = start_pods()
+    pods.pods[0].signal("caretaker", signal.SIGSTOP)
+    pods.pods[0].signal("sentinel", signal.SIGSTOP)
+    with pods.client() as first:
+        first.ping()
+        pods.mount_credentials("a password that the first pod has not seen")
+        pods.values["replicas"] = 3
+        pods.start(1, 2)
+        wait_until(lambda: first.info("errorstats").get("errorstat_WRONGPASS", {}).get("count", 0) >= 4, 60)
+    assert "+monitor" not in pods.pods[1].log("sentinel") + pods.pods[2].log("sentinel")
+    for container in ("caretaker", "sentinel"):
+        pods.pods[0].signal(container, signal.SIGCONT)
+    pods.wait_until_ready()
+    assert pods.primaries() == [0]
+
+
+def test_a_single_pod_goes_on_alone_when_the_pods_that_had_joined_it_are_taken_away(start_pods):
+    pods = start_pods()
+    pods.values["replicas"] = 3
+    pods.start(1, 2).wait_until_ready()
+    pods.pods[0].signal("redis", signal.SIGKILL)
+    wait_until(lambda: pods.primaries() in ([1], [2]), 30, interval=0.1)
+    pods.wait_until_ready()
+    for index in (1, 2):
+        pods.pods.pop(index).kill()
+    with steady_caller(pods):
+        assert pods.primaries() == [0]
+
+
+def test_a_rollout_that_turns_tls_on_finishes_and_never_has_two_primaries(start_pods):
+    pods = start_pods(replicas=3)
+    pods.values["tls"] = TLS
+    for index in (2, 1):
+        pods.delete(index)
+        pods.start(index).wait_until_ready(index)
+    assert "+monitor" not in pods.pods[1].log("sentinel") + pods.pods[2].log("sentinel")
+    pods.delete(0)
+    pods.start(0)
+    wait_until(pods.primaries, 60, interval=0.2)
+    pods.wait_until_ready()
+    assert len(pods.primaries()) == 1
+
+
+def test_a_new_password_and_certificate_reach_running_pods_which_can_still_hand_over(start_pods):
+    pods = start_pods(replicas=3, tls=TLS)
+
+    def wait_for_all(line):
+        wait_until(lambda: all(line in pod.log("caretaker") for pod in pods.pods.values()), 30, line)
+
+    pods.mount_credentials(PASSWORD, "the next password")
+    wait_for_all("Gave Sentinel the new password")
+    pods.mount_credentials("the next password")
+    pods.authority = trustme.CA()
+    pods.mount_certificate()
+    wait_for_all("Loaded the new certificate")
+    pods.wait_until_ready()
+    (primary,) = pods.primaries()
+    with steady_caller(pods) as witness, witness.watch("Deleting the primary") as seen:
+        pods.delete(primary)
+        pods.start(primary).wait_until_ready()
+    assert not seen.refusals
+    assert all(pod.log("redis").count("Ready to accept") == 1 for pod in pods.pods.values())
