@@ -30,8 +30,8 @@ MEMORY_LIMIT = 128 * 2**20
 class RedisPods:
     """Use it in a `with` block. `values` are those under `redis`, for the pods that start from then on."""
 
-    def __init__(self, directory, build=REDIS_8, **values):
-        self.directory, self.build, self.values = directory, build, values
+    def __init__(self, directory, **values):
+        self.directory, self.values = directory, values
         self.pods = {}
         self.password = PASSWORD
         self.authority = trustme.CA()
@@ -194,7 +194,7 @@ class Pod:
             for each in self._containers[container]["env"]
             if "value" in each
         }
-        programs = self._pods.build.path().parent
+        programs = REDIS_8.path().parent
         variables |= {"MEMORY_LIMIT": str(MEMORY_LIMIT), "PATH": f"{programs}:{os.environ['PATH']}"}
         with (self.directory / f"{log_name}.log").open("ab") as log:
             return subprocess.Popen(

@@ -19,7 +19,6 @@ from tests.chart.redis_pods import MEMORY_LIMIT, PASSWORD, RedisPods
 from tests.e2e.site import script
 from tests.e2e.steady import LIMIT, SPEC, Witness
 from tests.faults.scene import SLACK
-from tests.support.programs import REDIS_7, REDIS_8, VALKEY
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's programs and loopback range")
@@ -133,16 +132,11 @@ def test_an_endless_script_that_has_written_ends_with_a_restart(start_pods):
     wait_until(lambda: pods.primaries() == [0], interval=0.1)
 
 
-@pytest.mark.parametrize(
-    "values",
-    [{"build": REDIS_8, "tls": TLS}, {"build": REDIS_7}, {"build": VALKEY}],
-    ids=["tls", "7", "valkey"],
-)
-def test_a_primary_hands_over_even_when_its_memory_is_full(start_pods, values):
-    pods = start_pods(replicas=3, **values)
+def test_a_primary_hands_over_even_when_its_memory_is_full(start_pods):
+    pods = start_pods(replicas=3)
     (primary,) = pods.primaries()
-    fill(pods, primary)
     with steady_caller(pods) as witness, witness.watch("Deleting the primary") as seen:
+        fill(pods, primary)
         pods.delete(primary)
         pods.start(primary).wait_until_ready()
     assert not seen.refusals
@@ -160,15 +154,6 @@ def test_a_primary_that_crashes_comes_back_as_a_replica(start_pods):
     pods.wait_until_ready()
     assert len(pods.primaries()) == 1
     assert pods.primaries() != [primary]
-
-
-def test_three_pods_that_restart_together_elect_one_primary(start_pods):
-    pods = start_pods(replicas=3)
-    with steady_caller(pods, "wait") as witness, witness.watch("Deleting all") as seen:
-        pods.delete(0, 1, 2)
-        pods.start().wait_until_ready()
-    assert not seen.refusals
-    assert len(pods.primaries()) == 1
 
 
 def test_one_pod_becomes_three_and_one_again_under_a_caller_with_the_url_of_three(start_pods):

@@ -115,10 +115,8 @@ class ClusterTopology(Topology):
         timeout = _DIAL_TIMEOUT
         if is_suspect:
             timeout = min(timeout, _SUSPECTS_DIAL_TIMEOUT + 2 * self._round_trip)
-        settings, names = (
-            {**self._settings, "host": node[0], "port": node[1]},
-            (host for host, _ in self._seeds),
-        )
+        settings = {**self._settings, "host": node[0], "port": node[1]}
+        names = [host for host, _ in self._seeds]
         try:
             connection, replies = dial_under_any_name(settings, names, questions, on_progress, timeout)
         except RedisFailure:
