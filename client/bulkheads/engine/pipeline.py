@@ -52,6 +52,8 @@ class Pipeline:
         self.expected: deque[tuple[Recipient | None, Batch | None, bool]] = deque()
         self._ask_for_tending = ask_for_tending
         self._subscribers: dict[bytes, Recipient] = {}
+        self._refused_subscribers: set[Recipient] = set()
+        """A full Redis 8 takes no subscription. These hear only in replies, and ask again with each batch."""
         self._scripts_loading = 0
         server, neighbours = connection.server.encode(), connection.neighbours.encode()
         # For each of the two scripts: its SHA, and the arguments that describe this connection.
@@ -66,7 +68,8 @@ class Pipeline:
     def send(self, session: Recipient, batch: Batch, asking: bool) -> None:
         """`asking` is for a Cluster node that is still importing the pool's keys."""
         prefix = _ASKING if asking else b""
-        data = self._subscribe(session, batch, prefix) if batch.first_index == 0 else b""
+        must_subscribe = batch.first_index == 0 or session in self._refused_subscribers
+        data = self._subscribe(session, batch, prefix) if must_subscribe else b""
         if asking:
             self.expected.append((session, batch, False))
         self.expected.append((session, batch, True))
@@ -75,6 +78,7 @@ class Pipeline:
         self.write(data + prefix + pack_command(command))
 
     def _subscribe(self, session: Recipient, batch: Batch, prefix: bytes) -> bytes:
+        self._refused_subscribers.discard(session)
         data = b""
         for channel in session.codec.channels():
             self._subscribers[channel] = session
@@ -123,7 +127,10 @@ class Pipeline:
                 if session is None or batch is None:
                     self._on_script_loaded(message)
                 elif type(message) is ReplyError:
-                    session.on_error(self, batch, message, now)
+                    if not is_script and str(message).startswith("OOM"):
+                        self._refused_subscribers.add(session)
+                    else:
+                        session.on_error(self, batch, message, now)
                 elif is_script:
                     session.on_reply(batch, message, now)
             if session is not None:
