@@ -119,7 +119,8 @@ def run(
 ) -> None:
     """Run the operator until SIGTERM or Ctrl-C.
 
-    It needs a kubeconfig or a service account, and the Redis URL in BULKHEADS_REDIS_URL.
+    It needs a kubeconfig or a service account, and the Redis URL: in BULKHEADS_REDIS_URL, or in the file
+    that BULKHEADS_REDIS_URL_FILE names.
     """
     with _needs_extra("operator"):
         from bulkheads_operator.service import serve

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import ExitStack
+from pathlib import Path
 from types import FrameType
 
 import click
@@ -110,7 +111,7 @@ def _start_loops(
     store: Store,
     to_resize: WorkQueue,
     to_check: WorkQueue,
-    redis_url: str,
+    redis_url: str | Path,
     replicas: int,
 ) -> None:
     reader = Reader(cluster, store)
@@ -130,7 +131,7 @@ def _start_loops(
         supervisor.start(name, step)
 
 
-def _start_early_reclaim(supervisor: Supervisor, cluster: Cluster, redis_url: str) -> Reclaimer:
+def _start_early_reclaim(supervisor: Supervisor, cluster: Cluster, redis_url: str | Path) -> Reclaimer:
     deleted_uids, forbidden = BoundedSet(MAX_DELETED_UIDS), ForbiddenWatches()
     for namespace in cluster.namespaces or [None]:
         pod_watcher = PodWatcher(cluster, namespace, deleted_uids, forbidden, supervisor)

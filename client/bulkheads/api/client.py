@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from bulkheads.api.pickling import OnePerProcess
 from bulkheads.api.redis_backend import RedisBackend
 from bulkheads.pool.identity import pod_namespace
 from bulkheads.spec import check_namespace
-from bulkheads.transport.target import URL_VARIABLE, topology_of, url_from_environment
+from bulkheads.transport.target import URL_FILE_VARIABLE, URL_VARIABLE, topology_of, url_from_environment
 
 NAMESPACE_VARIABLE = "BULKHEADS_NAMESPACE"
 
-_default_clients: dict[str, Client] = {}
+_default_clients: dict[str | Path, Client] = {}
 
 
 def default_namespace() -> str:
@@ -27,14 +28,16 @@ def default_client() -> Client:
     try:
         return _default_clients.get(url) or _default_clients.setdefault(url, Client(url))
     except ValueError as error:
-        raise ValueError(f"{URL_VARIABLE}: {error}") from None
+        variable = URL_FILE_VARIABLE if isinstance(url, Path) else URL_VARIABLE
+        raise ValueError(f"{variable}: {error}") from None
 
 
 class Client:
     """For programs that do not use BULKHEADS_REDIS_URL and BULKHEADS_NAMESPACE. Share one per Redis.
 
-    `redis` is a URL or a redis-py client. Only the client's address and login are read: it is never used
-    or closed, and its retries and timeouts do not matter. Nothing is opened until the first call.
+    `redis` is a URL, the `pathlib.Path` of a file that holds one and is read again at each connect, or a
+    redis-py client. Only the client's address and login are read: it is never used or closed, and its
+    retries and timeouts do not matter. No connection is opened until the first call.
     """
 
     def __init__(self, redis: object, *, namespace: str | None = None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -37,7 +38,11 @@ def connection_options(command: F) -> F:
         metavar="NAMESPACE",
         help=f"Default: ${NAMESPACE_VARIABLE}, else the pod's namespace, else `default`.",
     )
-    url = click.option("--redis-url", metavar="URL", help="Default: $BULKHEADS_REDIS_URL.")
+    url = click.option(
+        "--redis-url",
+        metavar="URL",
+        help="Default: what the file $BULKHEADS_REDIS_URL_FILE holds, else $BULKHEADS_REDIS_URL.",
+    )
     return namespace(url(command))
 
 
@@ -48,7 +53,7 @@ output_option = click.option(
 )
 
 
-def resolve_url(redis_url: str | None) -> str:
+def resolve_url(redis_url: str | None) -> str | Path:
     try:
         url = url_from_environment() if redis_url is None else redis_url
         topology_of(url)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -13,8 +14,10 @@ from bulkheads.transport.cluster import ClusterTopology
 from bulkheads.transport.sentinel import SentinelTopology
 from bulkheads.transport.sockets import Settings, check_settings
 from bulkheads.transport.topology import Node, Topology
+from bulkheads.transport.url_file import UrlFileTopology
 
 URL_VARIABLE = "BULKHEADS_REDIS_URL"
+URL_FILE_VARIABLE = "BULKHEADS_REDIS_URL_FILE"
 
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster")
 _URL_OPTIONS = {"db", "username", "password", "client_name"}
@@ -24,25 +27,33 @@ _HOST = re.compile(r"[\w.:%-]+")
 _IGNORED = ("socket_", "retry", "health_check_interval", "max_connections", "decode_responses", "protocol")
 
 
-def url_from_environment() -> str:
+def url_from_environment() -> str | Path:
+    """The URL, or the file that holds it. The file comes first, since `envFrom` also sets the URL."""
+    if path := os.environ.get(URL_FILE_VARIABLE, "").strip():
+        if "://" in path:
+            raise ValueError(f"{URL_FILE_VARIABLE} must be a file's path: a URL goes in {URL_VARIABLE}")
+        return Path(path)
     url = os.environ.get(URL_VARIABLE, "").strip()
     if not url:
         raise ValueError(
-            f"{URL_VARIABLE} is not set: set it to the Redis URL, such as redis://localhost:6379"
+            f"{URL_VARIABLE} is not set: set it to the Redis URL, such as redis://localhost:6379, "
+            f"or set {URL_FILE_VARIABLE} to a file that holds it"
         )
     return url
 
 
 def topology_of(target: object) -> Topology:
-    """Return a new topology for a URL, a redis-py client or another topology.
+    """Return a new topology for a URL, the path of a file with one, a redis-py client or another topology.
 
-    Raises ValueError for a malformed URL, and TypeError for anything else.
+    Raises ValueError for a malformed URL or an unreadable file, and TypeError for anything else.
     """
     if isinstance(target, Topology):
         return target.fresh()
     if isinstance(target, str):
         # A password that a Secret put into the URL often brings the newline that ended its file.
         return _from_url(re.sub(r"[\r\n]", "", target).strip())
+    if isinstance(target, Path):
+        return UrlFileTopology(target, topology_of)
     if hasattr(target, "nodes_manager"):
         return _from_cluster_client(target)
     if hasattr(target, "connection_pool"):
