@@ -55,7 +55,8 @@ class Identity:
             pod=os.environ.get("BULKHEADS_POD_NAME") or socket.gethostname(),
             pid=os.getpid(),
             started=_IMPORTED_AT,
-            namespace=pod_namespace() or "",
+            # A pod that mounts no token has only the variable, which the chart's Secret sets.
+            namespace=pod_namespace() or (os.environ.get("BULKHEADS_NAMESPACE", "") if mount else ""),
             pod_uid=mount[1] if mount else "",
             container=mount[2] if mount else "",
             host=pids.host_id(),
