@@ -1,6 +1,9 @@
-# Namespaces whose pods take permits. Each must exist, and gets a Secret named bulkheads-redis.
+# Namespaces whose pods take permits. The operator gives each a Secret named bulkheads-redis, as soon as it exists.
 # With the bundled Redis, that Secret reaches the namespace's own bulkheads only.
 clientNamespaces: []
+# More such namespaces, by their labels, as in {matchLabels: {bulkheads.dev/client: "true"}}. Empty selects none.
+# Whoever may label a namespace can then give it access.
+clientNamespaceSelector: {}
 # Lets a client namespace use the bulkheads of others too, as in {reports: [shop]}. Bundled Redis only.
 clientAccess: {}
 # Namespaces whose Bulkheads the operator serves, and whose pods it may look up. Empty means all.
@@ -13,8 +16,13 @@ crds:
   keep: true
 
 secrets:
-  # Render the Secrets that hold Redis credentials. Turn it off if another tool delivers them.
+  # Have the operator make the Secrets that hold Redis credentials. Turn it off if another tool delivers them.
   create: true
+  # Confine what the operator may write with a ValidatingAdmissionPolicy, which needs Kubernetes 1.30.
+  # Without it, the operator could get any service account's token.
+  admissionPolicy: true
+  # Render those Secrets from redis.password instead, for that other tool: see docs/gitops.md.
+  print: false
 
 # No image is published: build the repository's Dockerfile.
 image:
@@ -84,8 +92,8 @@ externalRedis:
 
 # The bundled Redis, which keeps nothing on disk.
 redis:
-  # The administrator's password, of 16 characters or more, from which all others are derived.
-  # Empty generates one and keeps it over upgrades, which `helm template` and Argo CD cannot do.
+  # The administrator's password, of 16 characters or more. Empty has the operator generate one.
+  # A change rotates all passwords, and the old ones work until they are retired.
   password: ""
   image:
     repository: docker.io/library/redis

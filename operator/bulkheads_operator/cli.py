@@ -3,12 +3,11 @@
 The base install has this script but not the extras, so each command imports what it needs when it runs.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import click
 
 from bulkheads.spec import check_namespace
+from bulkheads_operator.credentials.cli import credentials, settings_option
+from bulkheads_operator.extras import needs_extra
 
 _MAX_INSTALLATION_LENGTH = 200
 
@@ -108,6 +107,7 @@ def main() -> None:
     envvar="BULKHEADS_LOG_LEVEL",
     show_envvar=True,
 )
+@settings_option
 def run(
     namespaces: list[str],
     installation: str,
@@ -116,17 +116,18 @@ def run(
     listen: tuple[str, int] | None,
     log_format: str,
     log_level: str,
+    settings_name: str | None,
 ) -> None:
     """Run the operator until SIGTERM or Ctrl-C.
 
     It needs a kubeconfig or a service account, and the Redis URL: in BULKHEADS_REDIS_URL, or in the file
     that BULKHEADS_REDIS_URL_FILE names.
     """
-    with _needs_extra("operator"):
+    with needs_extra("operator"):
         from bulkheads_operator.service import serve
         from bulkheads_operator.telemetry import configure_logging
     configure_logging(log_format, log_level)
-    serve(namespaces, installation, predecessors, replicas, listen)
+    serve(namespaces, installation, predecessors, replicas, listen, settings_name)
 
 
 @main.command()
@@ -136,16 +137,9 @@ def sandbox() -> None:
     Prints the variables to export in another shell, then runs until interrupted. It needs neither Docker nor
     root, and leaves your kubeconfig alone. The first run fetches the programs from conda-forge.
     """
-    with _needs_extra("sandbox"):
+    with needs_extra("sandbox"):
         from bulkheads_operator.sandbox.command import serve
     serve()
 
 
-@contextmanager
-def _needs_extra(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise click.ClickException(
-            f"{error}: install bulkheads with its extra, bulkheads[{extra}]"
-        ) from error
+main.add_command(credentials)

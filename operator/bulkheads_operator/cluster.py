@@ -19,6 +19,7 @@ _PAGE_LENGTH = 200
 _CONNECTIONS = 8
 # The server ends each watch after this long, so a longer silence means that the connection is dead.
 _WATCH_SECONDS = 15
+_MERGE_PATCH = "application/merge-patch+json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
@@ -88,7 +89,14 @@ class Cluster:
     def watch_pods(self, namespace: str | None, after_version: str) -> Iterator[tuple[str, Json]]:
         """Yield each event's type and the pod's metadata, until the server ends the watch."""
         path = f"/api/v1/namespaces/{namespace}/pods" if namespace else "/api/v1/pods"
+        return self.watch_metadata(path, after_version, {})
+
+    def watch_metadata(
+        self, path: str, after_version: str, selection: Mapping[str, str]
+    ) -> Iterator[tuple[str, Json]]:
+        """The same for any collection. `selection` is the query that picks some of its objects."""
         query = {
+            **selection,
             "watch": "true",
             "resourceVersion": after_version,
             "allowWatchBookmarks": "true",
@@ -145,10 +153,17 @@ class Cluster:
             raise
 
     def _request(
-        self, method: str, path: str, body: Json | None = None, query: Mapping[str, object] | None = None
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: Mapping[str, object] | None = None,
+        *,
+        accept: str = "application/json",
+        patch_type: str = _MERGE_PATCH,
     ) -> Json:
         with _network_errors():
-            response = self._send(method, path, body, query)
+            response = self._send(method, path, body, query, accept=accept, patch_type=patch_type)
             return _decode(response.data, response.status)
 
     def _send(
@@ -159,11 +174,12 @@ class Cluster:
         query: Mapping[str, object] | None = None,
         *,
         accept: str = "application/json",
+        patch_type: str = _MERGE_PATCH,
         timeout: float | tuple[float, float] = _TIMEOUT,
     ) -> urllib3.HTTPResponse:
         """Returns a successful response, whose body is yet to be read."""
         api = self._client
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content_type = patch_type if method == "PATCH" else "application/json"
         request = api.param_serialize(
             method,
             path,

@@ -16,10 +16,14 @@ from bulkheads.pool.admin import PoolAdmin
 from bulkheads.transport.target import topology_of, url_from_environment
 from bulkheads_operator.bounded_set import BoundedSet
 from bulkheads_operator.cluster import ApiError, Cluster
+from bulkheads_operator.credentials import survey
+from bulkheads_operator.credentials.api import CredentialsApi
+from bulkheads_operator.credentials.keeper import Keeper
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.endpoints import serving
 from bulkheads_operator.loops import watcher
 from bulkheads_operator.loops.checker import Checker
+from bulkheads_operator.loops.login_counter import LoginCounter
 from bulkheads_operator.loops.pod_checker import PodChecker
 from bulkheads_operator.loops.pod_watcher import MAX_DELETED_UIDS, ForbiddenWatches, PodWatcher
 from bulkheads_operator.loops.publisher import WRITERS, Publisher
@@ -42,12 +46,14 @@ def serve(
     predecessors: Collection[str],
     replicas: int,
     listen: tuple[str, int] | None,
+    settings_name: str | None,
 ) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, _exit_on_signal)
     try:
         redis_url = url_from_environment()
-        topology_of(redis_url)
+        if not settings_name:  # Otherwise the operator may have yet to make its own URL.
+            topology_of(redis_url)
         cluster = Cluster(namespaces)
     except (ValueError, ApiError) as error:
         raise click.ClickException(str(error)) from None
@@ -64,6 +70,8 @@ def serve(
                 raise click.ClickException(f"cannot listen on {listen[0]}:{listen[1]}: {error}") from None
         stack.callback(log.info, "Stopped")
         stack.callback(supervisor.stop)
+        if settings_name:
+            _start_credentials(supervisor, settings_name, redis_url)
         cluster_uid = _await_cluster(cluster, Reader(cluster, store))
         # Two clusters may share a Redis and an installation's name, and must not sweep each other's pools.
         owner = Owner(f"{installation}@{cluster_uid}", frozenset(predecessors))
@@ -123,12 +131,28 @@ def _start_loops(
         watcher.NAME: watcher.Watcher(cluster, store, supervisor).step,
         "resize": Resizer(owner, store, to_resize, to_check, PoolAdmin(redis_url)).step,
         "check": checker.step,
+        "count-logins": LoginCounter(redis_url, supervisor).step,
         "relist": Relister(store, reader, supervisor).step,
         "sweep": Sweeper(cluster, store, to_check, PoolAdmin(redis_url), supervisor).step,
         **{f"publish-{index}": publisher.step for index in range(WRITERS)},
     }
     for name, step in steps.items():
         supervisor.start(name, step)
+
+
+def _start_credentials(supervisor: Supervisor, settings_name: str, redis_url: str | Path) -> None:
+    """Returns once there is a Redis URL. Until then the keeper logs what it waits for."""
+    if not isinstance(redis_url, Path):
+        raise click.ClickException("--credentials needs BULKHEADS_REDIS_URL_FILE, a file that it may write")
+    api = CredentialsApi(settings_name)
+    keeper = Keeper(api, supervisor, redis_url)
+    supervisor.start("keep-credentials", keeper.step)
+    supervisor.start(survey.NAME, survey.Surveyor(api, keeper, supervisor).step)
+    keeper.has_url.wait()
+    try:
+        topology_of(redis_url)
+    except ValueError as error:
+        raise click.ClickException(str(error)) from None
 
 
 def _start_early_reclaim(supervisor: Supervisor, cluster: Cluster, redis_url: str | Path) -> Reclaimer:

@@ -2,9 +2,12 @@
 
 import base64
 import json
+import os
 import re
+import subprocess
 import sys
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
@@ -13,9 +16,12 @@ from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from bulkheads_operator.sandbox.process import Process
 from tests.support.programs import HELM_4
 from tests.support.redis_server import RedisServer
+from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts" / "bulkheads"
+RENDERED_SECRETS = {"secrets": {"print": True}, "redis": {"password": "sixteen characters"}}
+"""Values with which Redis can start before any operator has run."""
 
 
 def http_get(port, path):
@@ -46,6 +52,7 @@ class Release:
         return self.api.helm("--namespace", self.namespace, *args, build=self._build, **options)
 
     def deploy(self, check=True, **values):
+        vars(self).pop("kubeconfig", None)  # The ServiceAccount may be a new one.
         values = json.dumps({"crds": {"enabled": False}, **values})
         return self.helm("upgrade", "--install", "bulkheads", CHART, "--values=-", stdin=values, check=check)
 
@@ -57,7 +64,12 @@ class Release:
         data = self.get(f"secret/{name}", namespace)["data"]
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
+    def has_client_secret(self, namespace):
+        command = ("get", "secret/bulkheads-redis", "--namespace", namespace, "--ignore-not-found")
+        return bool(self.api.kubectl(*command).stdout)
+
     def client_url(self, namespace, redis=None):
+        wait_until(lambda: self.has_client_secret(namespace), 30, f"the Secret of {namespace}", interval=0.05)
         url = self.secret("bulkheads-redis", namespace)["BULKHEADS_REDIS_URL"]
         return self._localized(url, redis) if redis else url
 
@@ -101,35 +113,67 @@ class Release:
         command = [shell, option, script]
         return Process("acl-reloader", command, self.directory, env=self.environment(container))
 
-    @contextmanager
-    def operator(self, redis, *, api_port=None):
-        """Run the operator with the Deployment's command and variables, as its ServiceAccount."""
-        container = self.containers("deployment/bulkheads-operator")["operator"]
+    def serve(self, redis):
+        """Make this server what the operator finds at the bundled Redis's Service."""
+        services = {f"bulkheads-redis.{self.namespace}.svc:6379": [redis.host, redis.port]} if redis else {}
+        fresh = self.directory / "fresh.json"
+        fresh.write_text(json.dumps(services))
+        fresh.replace(self.directory / "services.json")
+
+    @cached_property
+    def kubeconfig(self):
+        """With the operator's own token."""
         token = self.api.kubectl("create", "token", "bulkheads", "--namespace", self.namespace).stdout.strip()
+        return self.api.write_kubeconfig(self.directory / "kubeconfig", token, self.namespace)
+
+    @contextmanager
+    def operator(self, redis=None, *, api_port=None):
+        """Run the operator with the Deployment's command, variables and URL file, as its ServiceAccount."""
+        pod = self.get("deployment/bulkheads-operator")["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        self.serve(redis)
         with reserved_port() as port:
             directory = self.directory / f"operator-{port}"
             directory.mkdir()
-            kubeconfig = self.api.write_kubeconfig(directory / "kubeconfig", token, self.namespace)
-            if api_port:
-                kubeconfig.write_text(
-                    kubeconfig.read_text().replace(self.api.url, f"https://{HOST}:{api_port}")
-                )
-            env = self.environment(container)
-            env["BULKHEADS_REDIS_URL"] = self._localized(env["BULKHEADS_REDIS_URL"], redis)
-            env |= {"BULKHEADS_LISTEN": f"{HOST}:{port}", "KUBECONFIG": str(kubeconfig)}
+            kubeconfig, url_file = directory / "kubeconfig", directory / "url"
+            api_url = f"https://{HOST}:{api_port}" if api_port else self.api.url
+            kubeconfig.write_text(self.kubeconfig.read_text().replace(self.api.url, api_url))
+            for volume in pod.get("volumes", ()):
+                (item,) = volume["secret"]["items"]
+                url_file.write_text(self.secret(volume["secret"]["secretName"])[item["key"]])
+            env = self.environment(container) | {
+                "BULKHEADS_REDIS_URL_FILE": str(url_file),
+                "BULKHEADS_LISTEN": f"{HOST}:{port}",
+                "KUBECONFIG": str(kubeconfig),
+                "SERVICES": str(self.directory / "services.json"),
+            }
             program, *arguments = container["command"]
+            assert program == "bulkheads-operator"
+            launcher = [sys.executable, "-P", Path(__file__).with_name("with_services.py")]
 
             def probe(kind):
                 return http_get(port, container[f"{kind}Probe"]["httpGet"]["path"])[0] == 200
 
-            command = [Path(sys.executable).with_name(program), *arguments]
+            def credentials(*args):
+                """What `kubectl exec ... bulkheads-operator credentials ARGS` does."""
+                command = [*launcher, "credentials", *args]
+                return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+
+            command = [*launcher, *arguments]
             process = Process("operator", command, directory, env=env, is_ready=lambda: probe("readiness"))
-            process.port, process.probe = port, probe
+            process.port, process.probe, process.credentials = port, probe, credentials
             with process:
                 try:
                     yield process
                 finally:
                     print(process.log())  # pytest shows it if the test fails
+
+    @contextmanager
+    def running(self, **options):
+        """Yields Redis and an operator. Redis starts second, from the Secret that the operator makes."""
+        with self.operator() as operator, self.redis(**options) as redis:
+            self.serve(redis)
+            yield redis, operator
 
     def _arguments(self, container):
         return [each.replace("/etc/bulkheads/users.acl", str(self.acl_path)) for each in container["args"]]

@@ -22,7 +22,7 @@ def test_the_health_check_follows_a_bulkhead_through_an_edit_and_an_outage(relea
     release.deploy(watchNamespaces=[release.namespace])
     apply_bulkhead(release.api, name, maxParallelization=2)
     assert health() == "Progressing"
-    with release.redis() as server, release.operator(server) as operator:
+    with release.running() as (server, operator):
         wait_until(lambda: health() == "Healthy", 30, interval=0.1)
         operator.freeze()
         apply_bulkhead(release.api, name, maxParallelization=3)

@@ -57,53 +57,18 @@ def test_all_pods_meet_the_restricted_pod_security_standard(release):
     assert release.api.kubectl(*example, "--namespace", release.namespace).stderr == ""
 
 
-def test_adding_a_client_namespace_changes_no_password_and_restarts_no_pod(new_release, new_namespace, helm):
-    release, shop, reports = new_release(helm), new_namespace(), new_namespace()
+def test_new_namespaces_or_a_new_password_restart_no_pod(new_release, helm):
+    release = new_release(helm)
 
-    def settled():
+    def pods():
         workloads = ("statefulset/bulkheads-redis", "deployment/bulkheads-operator")
-        return (
-            release.client_url(shop),
-            release.secret("bulkheads-operator"),
-            release.secret("bulkheads-redis-server")["password"],
-            [release.get(workload)["spec"]["template"] for workload in workloads],
-        )
+        return [release.get(workload)["spec"]["template"] for workload in workloads]
 
-    notes = release.deploy(clientNamespaces=[shop]).stdout
-    assert f"kubectl apply --namespace {shop}" in notes
-    before = settled()
-    release.deploy(clientNamespaces=[reports, shop])
-    assert settled() == before
-    assert release.client_url(reports) != release.client_url(shop)
-
-    release.deploy(clientNamespaces=[shop], redis={"password": "a new password, to rotate"})
-    url, operator, password, pods = settled()
-    assert all(new != old for new, old in zip((url, operator, password), before, strict=False))
-    assert all(new != old for new, old in zip(pods, before[-1], strict=True))
-    assert release.api.kubectl("get", "secrets", "--namespace", reports).stdout == ""
-
-
-def test_the_releases_own_namespace_can_be_a_client(release):
-    release.deploy(clientNamespaces=[release.namespace])
-    assert release.client_url(release.namespace).startswith(f"redis://client-{release.namespace}:")
-
-
-def test_an_external_redis_replaces_the_bundled_one(new_release, new_namespace, helm):
-    release, shop, reports = new_release(helm), new_namespace(), new_namespace()
-    values = {"externalRedis": {"existingSecret": "mine", "key": "url"}, "clientNamespaces": [shop, reports]}
-    refusal = release.deploy(check=False, **values).stderr
-    assert f"externalRedis.existingSecret ({release.namespace}/mine), which cannot be read" in refusal
-
-    shared, own = "rediss://:p%40ss@redis.invalid", "redis+cluster://shop:x@a.invalid:1,b.invalid:2"
-    literals = (f"--from-literal=url={shared}", f"--from-literal={shop}={own}")
-    release.api.kubectl("create", "secret", "generic", "mine", "--namespace", release.namespace, *literals)
-    assert f"no URL for the client namespace {reports}" in release.deploy(check=False, **values).stderr
-    values["externalRedis"]["clientKey"] = "url"
-    release.deploy(**values)
-    operator = release.containers("deployment/bulkheads-operator")["operator"]
-    assert release.environment(operator)["BULKHEADS_REDIS_URL"] == shared
-    assert (release.client_url(shop), release.client_url(reports)) == (own, shared)
-    assert release.get("statefulsets,networkpolicies")["items"] == []
+    assert "kubectl apply --namespace shop" in release.deploy(clientNamespaces=["shop"]).stdout
+    before = pods()
+    selector, redis = {"matchLabels": {"a": "b"}}, {"password": "a new password, to rotate"}
+    release.deploy(clientNamespaces=["reports"], clientNamespaceSelector=selector, redis=redis)
+    assert pods() == before
 
 
 def test_a_helm_upgrade_treats_a_size_set_by_hand_as_the_docs_say(new_release, tmp_path, helm):

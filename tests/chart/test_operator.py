@@ -9,7 +9,7 @@ import pytest
 from bulkheads import Bulkhead, BulkheadNotFoundError, Client
 from bulkheads.pool.admin import PoolAdmin
 from bulkheads_operator.sandbox.ports import HOST
-from tests.chart.release import Release, apply_bulkhead
+from tests.chart.release import RENDERED_SECRETS, Release, apply_bulkhead
 from tests.support.proxy import FaultProxy
 from tests.support.waiting import wait_until
 
@@ -49,7 +49,7 @@ def test_the_charts_rights_are_enough_for_a_bulkheads_whole_life(release, new_na
     api, shop = release.api, new_namespace()
     name = f"{shop}/payments"
     release.deploy(clientNamespaces=[shop], watchNamespaces=[shop] if confined else [], logFormat="json")
-    with release.redis() as server, release.operator(server) as operator:
+    with release.running() as (server, operator):
         apply_bulkhead(api, name, maxParallelization=2)
         wait_for_status(release, name, Ready="True", maxParallelization=2)
         with Client(release.client_url(shop, server)) as client:
@@ -73,7 +73,7 @@ def test_the_operator_stays_alive_without_redis_and_refills_it(release):
     name = f"{release.namespace}/payments"
     release.deploy()
     apply_bulkhead(release.api, name, maxParallelization=2)
-    with release.redis() as server, release.operator(server) as operator:
+    with release.running() as (server, operator):
         wait_for_limit(server, name, 2)
         server.kill()
         wait_for_status(release, name, Ready="False")
@@ -88,16 +88,13 @@ def test_a_bulkhead_deleted_while_the_operator_is_down_goes_at_once_and_its_pool
     release.deploy()
     for name in (gone, kept):
         apply_bulkhead(release.api, name, maxParallelization=2)
-    with release.redis() as server:
-        with release.operator(server):
-            wait_for_limit(server, gone, 2)
+    with release.running() as (server, operator):
+        wait_for_limit(server, gone, 2)
+        operator.kill()
         release.api.kubectl("delete", "bulkhead/gone", "--namespace", release.namespace, "--timeout=15s")
-        # The pool is still this installation's to delete, though its account and passwords are new.
+        # The pool is still this installation's to delete, though its ServiceAccount is new.
         release.helm("uninstall", "bulkheads")
         release.deploy()
-        release.mount_acl()
-        server.call("ACL", "LOAD")
-        server.password = release.secret("bulkheads-redis-server")["password"]
         with release.operator(server):
             wait_for_limit(server, gone, None)
             wait_for_limit(server, kept, 2)
@@ -106,7 +103,7 @@ def test_a_bulkhead_deleted_while_the_operator_is_down_goes_at_once_and_its_pool
 @pytest.mark.timeout(200)
 def test_edits_arrive_although_the_watch_has_gone_silent(release):
     api, name = release.api, f"{release.namespace}/payments"
-    release.deploy()
+    release.deploy(**RENDERED_SECRETS)
     apply_bulkhead(api, name, maxParallelization=2)
     with ExitStack() as stack:
         server = stack.enter_context(release.redis())
@@ -130,7 +127,7 @@ def test_the_operator_outlasts_the_api_server_and_repairs_redis_meanwhile(own_ap
     release = Release(api, "default", tmp_path)
     release.deploy()
     apply_bulkhead(api, name, maxParallelization=2)
-    with release.redis() as server, release.operator(server) as operator:
+    with release.running() as (server, operator):
         wait_for_status(release, name, Ready="True")
         api.process.kill()
         server.call("FLUSHALL")

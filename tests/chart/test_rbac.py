@@ -12,8 +12,30 @@ SERVING = {
     ("create", "events", None),
     ("get", "pods", None),
     ("watch", "pods", None),
+    ("list", "pods", None),
 }
-CLUSTER_ID = {("get", "namespaces", "kube-system")}
+
+
+def everywhere(release):
+    return {
+        ("get", "namespaces", "kube-system"),
+        ("list", "namespaces", None),
+        ("watch", "namespaces", None),
+        ("get", "clusterroles", f"{release.namespace}:bulkheads:cluster-id"),
+        *((verb, "secrets", "bulkheads-redis") for verb in ("list", "watch", "create", "patch", "delete")),
+    }
+
+
+AT_HOME = {
+    ("get", "services", "bulkheads-redis"),
+    *((verb, "configmaps", "bulkheads-credentials") for verb in ("get", "watch")),
+    *((verb, "secrets", "bulkheads-redis-password") for verb in ("get", "watch")),
+    *(
+        (verb, "secrets", name)
+        for verb in ("get", "watch", "create", "patch", "delete")
+        for name in ("bulkheads-redis-server", "bulkheads-operator")
+    ),
+}
 
 
 def rights(api, user, namespace):
@@ -38,16 +60,22 @@ def rights(api, user, namespace):
 
 def test_the_operator_has_these_rights_and_no_others(release):
     release.deploy()
-    for namespace in (release.namespace, "default"):
-        assert rights(release.api, release.account, namespace) == SERVING | CLUSTER_ID
+    assert rights(release.api, release.account, "default") == SERVING | everywhere(release)
+    assert rights(release.api, release.account, release.namespace) == SERVING | everywhere(release) | AT_HOME
+
+
+def test_the_operator_has_no_right_on_a_secret_if_another_tool_delivers_them(release):
+    release.deploy(secrets={"create": False})
+    found = rights(release.api, release.account, release.namespace)
+    assert found == SERVING - {("list", "pods", None)} | {("get", "namespaces", "kube-system")}
 
 
 def test_a_list_of_namespaces_confines_the_operator(release, new_namespace):
     shop, reports = new_namespace(), new_namespace()
     release.deploy(watchNamespaces=[shop], clientNamespaces=[shop, reports], clientAccess={reports: [shop]})
-    assert rights(release.api, release.account, shop) == SERVING | CLUSTER_ID
-    assert rights(release.api, release.account, reports) == CLUSTER_ID
-    assert rights(release.api, release.account, release.namespace) == CLUSTER_ID
+    assert rights(release.api, release.account, shop) == SERVING | everywhere(release)
+    assert rights(release.api, release.account, reports) == everywhere(release)
+    assert rights(release.api, release.account, release.namespace) == everywhere(release) | AT_HOME
 
 
 def test_tenants_can_see_their_limits_and_only_an_editor_can_change_them(release):

@@ -10,6 +10,7 @@ from bulkheads import Bulkhead, BulkheadUnavailableError, Client, Limits
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin
 from bulkheads.transport.failures import RedisFailure
 from tests.chart.documented_acl import documented_rights
+from tests.chart.release import RENDERED_SECRETS
 from tests.support.cluster import Cluster
 from tests.support.programs import REDIS_BUILDS
 from tests.support.waiting import wait_until
@@ -46,7 +47,11 @@ def refused(url, name):
 
 @pytest.mark.parametrize("build", REDIS_BUILDS, ids=str)
 def test_the_acl_allows_all_that_clients_and_the_operator_do(release, build):
-    release.deploy(clientNamespaces=[release.namespace], redis={"password": "any text: \"'#@/ \\ é\n!"})
+    release.deploy(
+        clientNamespaces=[release.namespace],
+        redis={"password": "any text: \"'#@/ \\ é\n!"},
+        secrets={"print": True},
+    )
     name = f"{release.namespace}/payments"
     with release.redis(build=build) as server:
         create_pools(release.operator_url(server), name)
@@ -55,7 +60,7 @@ def test_the_acl_allows_all_that_clients_and_the_operator_do(release, build):
 
 
 def test_redis_needs_a_password_evicts_nothing_and_saves_nothing(release):
-    release.deploy()
+    release.deploy(**RENDERED_SECRETS)
     with release.redis() as server:
         assert server.info("memory")["maxmemory_policy"] == "noeviction"
         assert server.call("CONFIG", "GET", "save") == ["save", ""]
@@ -65,7 +70,7 @@ def test_redis_needs_a_password_evicts_nothing_and_saves_nothing(release):
 
 def test_a_namespace_reaches_its_own_pools_and_those_it_is_given(release, new_namespace):
     shop, reports = new_namespace(), new_namespace()
-    release.deploy(clientNamespaces=[shop, reports], clientAccess={reports: [shop]})
+    release.deploy(clientNamespaces=[shop, reports], clientAccess={reports: [shop]}, **RENDERED_SECRETS)
     alike = f"{shop}-2"
     with release.redis() as server:
         create_pools(release.operator_url(server), *(f"{each}/a" for each in (shop, reports, alike)))
@@ -89,7 +94,7 @@ def test_a_namespace_reaches_its_own_pools_and_those_it_is_given(release, new_na
 
 def test_a_change_of_client_namespaces_reaches_redis_and_disturbs_no_other(release, new_namespace):
     shop, leaving, joining = new_namespace(), new_namespace(), new_namespace()
-    release.deploy(clientNamespaces=[shop, leaving])
+    release.deploy(clientNamespaces=[shop, leaving], **RENDERED_SECRETS)
     with release.redis() as server, release.acl_reloader(server) as reloader:
         wait_until(lambda: reloader.log() == "OK\n")
         create_pools(release.operator_url(server), f"{shop}/a", f"{leaving}/a", f"{joining}/a")
@@ -103,7 +108,7 @@ def test_a_change_of_client_namespaces_reaches_redis_and_disturbs_no_other(relea
             Bulkhead(f"{shop}/a", client=client).permit(),
         ):
             before = connections()
-            release.deploy(clientNamespaces=[shop, joining])
+            release.deploy(clientNamespaces=[shop, joining], **RENDERED_SECRETS)
             release.mount_acl()
             wait_until(lambda: reloader.log() == "OK\nOK\n")
             assert connections() == before != []
@@ -114,7 +119,7 @@ def test_a_change_of_client_namespaces_reaches_redis_and_disturbs_no_other(relea
 
 
 def test_the_acl_in_the_docs_is_the_charts(release):
-    release.deploy(clientNamespaces=[release.namespace])
+    release.deploy(clientNamespaces=[release.namespace], **RENDERED_SECRETS)
     acl = release.secret("bulkheads-redis-server")["users.acl"].replace(release.namespace, "shop")
     rules = {words[1]: sorted(words[4:]) for words in map(str.split, acl.splitlines()) if words}
     for user in ("client-shop", "operator"):

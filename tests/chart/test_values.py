@@ -6,21 +6,21 @@ import subprocess
 import pytest
 import yaml
 
-from tests.chart.release import CHART
+from tests.chart.release import CHART, RENDERED_SECRETS
 from tests.support.programs import HELM_4
 
 EXTERNAL = {"externalRedis": {"existingSecret": "mine"}}
 PASSWORD = {"redis": {"password": "sixteen characters"}}
 
 
-def template(values, helm=HELM_4, name="bulkheads"):
+def template(values, helm=HELM_4, name="bulkheads", kubernetes="1.34.0"):
     command = [
         helm.path(),
         "template",
         name,
         CHART,
         "--namespace=system",
-        "--kube-version=1.34.0",
+        f"--kube-version={kubernetes}",
         "--values=-",
     ]
     return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
@@ -48,6 +48,18 @@ def render(values, **options):
         (EXTERNAL | PASSWORD, ["redis.password", "externalRedis.existingSecret"]),
         (EXTERNAL | {"clientAccess": {"a": ["b"]}}, ["clientAccess", "externalRedis.existingSecret"]),
         (PASSWORD | {"secrets": {"create": False}}, ["redis.password", "secrets.create"]),
+        ({"secrets": {"print": True}}, ["secrets.print", "redis.password"]),
+        ({"clientNamespaceSelector": {"team": "a"}}, ["team"]),
+        ({"clientNamespaceSelector": {"matchLabels": {}}}, ["matchLabels"]),
+        ({"clientNamespaceSelector": {"matchLabels": {"a": "b,c"}}}, ["matchLabels"]),
+        (
+            {"clientNamespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}},
+            ["need values"],
+        ),
+        (
+            {"clientNamespaceSelector": {"matchLabels": {"a": "b"}}, "secrets": {"create": False}},
+            ["clientNamespaceSelector", "secrets.create"],
+        ),
         ({"serviceAccount": {"create": False}}, ["serviceAccount.name", "serviceAccount.create"]),
     ],
 )
@@ -57,22 +69,17 @@ def test_bad_values_stop_the_render_and_are_named(values, named, helm):
     assert [name for name in named if name not in result.stderr] == []
 
 
-@pytest.mark.parametrize(
-    "values", [PASSWORD, {"secrets": {"create": False}}, EXTERNAL | {"secrets": {"create": False}}]
-)
-def test_the_ways_for_argo_cd_render_the_same_every_time(values, helm):
+@pytest.mark.parametrize("values", [{}, PASSWORD, {"secrets": {"create": False}}, EXTERNAL])
+def test_values_render_the_same_every_time_and_put_nothing_in_a_client_namespace(values, helm):
     values = values | {"clientNamespaces": ["shop"]}
-    assert render(values, helm=helm) == render(values, helm=helm)
-
-
-def test_each_installation_generates_a_password_of_its_own(helm):
-    first, second = (render({}, helm=helm)["Secret/bulkheads-redis-server"]["data"] for _ in range(2))
-    assert first["password"] != second["password"]
+    objects = render(values, helm=helm)
+    assert objects == render(values, helm=helm)
+    assert {each["metadata"].get("namespace") for each in objects.values()} == {"system", None}
 
 
 def test_secrets_rendered_apart_are_all_that_the_rest_lacks():
     values = {"clientNamespaces": ["shop"]}
-    rest = render(values | {"secrets": {"create": False}})
+    rest, values = render(values | {"secrets": {"create": False}}), values | RENDERED_SECRETS
     result = subprocess.run(
         [HELM_4.path(), "template", "bulkheads", CHART, "--values=-", "--show-only=templates/secrets.yaml"],
         input=json.dumps(values),
@@ -82,6 +89,11 @@ def test_secrets_rendered_apart_are_all_that_the_rest_lacks():
     apart = {f"Secret/{each['metadata']['name']}" for each in yaml.safe_load_all(result.stdout)}
     assert apart == render(values).keys() - rest.keys()
     assert len(apart) == 3
+
+
+def test_kubernetes_1_29_is_told_that_it_has_no_admission_policies():
+    assert "secrets.admissionPolicy needs Kubernetes 1.30" in template({}, kubernetes="1.29.9-eks-1").stderr
+    assert "Policy/system" not in str(render({"secrets": {"admissionPolicy": False}}, kubernetes="1.29.9"))
 
 
 @pytest.mark.parametrize("workload", ["Deployment/bulkheads-operator", "StatefulSet/bulkheads-redis"])

@@ -51,9 +51,6 @@ labels:
   {{- merge (include "bulkheads.selector" (list $ (last .)) | fromYaml) $values.podLabels | toYaml | nindent 2 }}
 annotations:
   {{- $annotations := dict "kubectl.kubernetes.io/default-container" (last .) }}
-  {{- if and $.Values.secrets.create (not $.Values.externalRedis.existingSecret) }}
-  {{- $_ := set $annotations "checksum/password" (include "bulkheads.passwordOf" (list $ "checksum")) }}
-  {{- end }}
   {{- merge $annotations $values.podAnnotations | toYaml | nindent 2 }}
 {{- end }}
 

@@ -25,6 +25,15 @@ subjects:
     namespace: {{ quote $.Release.Namespace }}
 {{- end }}
 
+{{/* With spaces between them. They can take no Role. `helm template` sees no namespace, and finds none missing. */}}
+{{- define "bulkheads.missingWatchNamespaces" }}
+{{- if and .Values.rbac.create .Values.watchNamespaces (lookup "v1" "Namespace" "" "kube-system") }}
+{{- range without .Values.watchNamespaces .Release.Namespace }}
+{{- if ne (lookup "v1" "Namespace" "" . | dig "status" "phase" "") "Active" }}{{ . }} {{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "bulkheads.rules.operator" }}
 # Follow the specs. The operator never changes one.
 - apiGroups: [bulkheads.dev]
@@ -46,6 +55,61 @@ subjects:
 - apiGroups: [""]
   resources: [pods]
   verbs: [watch]
+{{- if include "bulkheads.operatorMakesPasswords" . }}
+# After a rotation, see which pods still have the old password.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+{{- end }}
+{{- end }}
+
+{{- define "bulkheads.rules.client-secrets" }}
+# See the client namespaces come and go. Only metadata is asked for.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+# Hand out and withdraw this one Secret. The admission policy says where, and of which type.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [bulkheads-redis]
+  verbs: [list, watch, create, patch, delete]
+# Name this role as their owner, so that an uninstall removes them.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [{{ include "bulkheads.ownerRole" . | quote }}]
+  verbs: [get]
+{{- end }}
+
+{{- define "bulkheads.rules.own-secrets" }}
+{{- $name := include "bulkheads.fullname" . }}
+# Follow the values that say who has access.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ $name }}-credentials]
+  verbs: [get, watch]
+{{- with .Values.externalRedis.existingSecret }}
+# Copy the clients' URLs from it.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ quote . }}]
+  verbs: [get, watch]
+{{- else }}
+# Keep the passwords. Some clusters let only those who may delete an object name its owner.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $name }}-redis-server, {{ $name }}-operator]
+  verbs: [get, watch, create, patch, delete]
+# Follow redis.password.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $name }}-redis-password]
+  verbs: [get, watch]
+# Name this Service as the passwords' owner, so that they go when the bundled Redis does.
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [{{ $name }}-redis]
+  verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- define "bulkheads.rules.cluster-id" }}
@@ -72,7 +136,14 @@ metadata:
 
 {{- if .Values.rbac.create }}
 {{- include "bulkheads.grant" (list . "" "cluster-id") }}
+{{- $missing := include "bulkheads.missingWatchNamespaces" . | splitList " " | compact }}
 {{- range .Values.watchNamespaces | default (list "") }}
+{{- if not (has . $missing) }}
 {{- include "bulkheads.grant" (list $ . "operator") }}
+{{- end }}
+{{- end }}
+{{- if include "bulkheads.operatorMakesSecrets" . }}
+{{- include "bulkheads.grant" (list . "" "client-secrets") }}
+{{- include "bulkheads.grant" (list . .Release.Namespace "own-secrets") }}
 {{- end }}
 {{- end }}

@@ -1,5 +1,18 @@
 {{- $operator := list . "operator" }}
-{{- $external := .Values.externalRedis -}}
+{{- $external := .Values.externalRedis }}
+{{- $makesOwnUrl := include "bulkheads.operatorMakesPasswords" . | empty | not }}
+{{- $mounts := .Values.extraVolumeMounts }}
+{{- $volumes := .Values.extraVolumes }}
+{{- if not $makesOwnUrl }}
+{{- $name := $external.existingSecret | default (printf "%s-operator" (include "bulkheads.fullname" .)) }}
+{{- $key := $external.existingSecret | empty | ternary "BULKHEADS_REDIS_URL" $external.key }}
+{{- $mounts = append $mounts (dict "name" "bulkheads-redis" "mountPath" "/etc/bulkheads-redis" "readOnly" true) }}
+{{- $volumes = append $volumes (dict "name" "bulkheads-redis" "secret" (dict "secretName" $name "items" (list (dict "key" $key "path" "url")))) }}
+{{- else if .Values.redis.tls.existingSecret }}
+{{- /* Only the authority: the operator has no use for Redis's private key. */}}
+{{- $mounts = append $mounts (dict "name" "bulkheads-redis" "mountPath" "/etc/bulkheads-redis" "readOnly" true) }}
+{{- $volumes = append $volumes (dict "name" "bulkheads-redis" "secret" (dict "secretName" .Values.redis.tls.existingSecret "items" (list (dict "key" "ca.crt" "path" "ca.crt")))) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -32,16 +45,13 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [bulkheads-operator, run]
           env:
-            - name: BULKHEADS_REDIS_URL
-              valueFrom:
-                secretKeyRef:
-                  {{- if $external.existingSecret }}
-                  name: {{ quote $external.existingSecret }}
-                  key: {{ quote $external.key }}
-                  {{- else }}
-                  name: {{ include "bulkheads.fullname" . }}-operator
-                  key: BULKHEADS_REDIS_URL
-                  {{- end }}
+            - name: BULKHEADS_REDIS_URL_FILE
+              {{- /* Not in an emptyDir, since `kubectl drain` refuses to evict a pod that has one. */}}
+              value: {{ $makesOwnUrl | ternary "/dev/shm/redis-url" "/etc/bulkheads-redis/url" }}
+            {{- if include "bulkheads.operatorMakesSecrets" . }}
+            - name: BULKHEADS_CREDENTIALS
+              value: {{ .Release.Namespace }}/{{ include "bulkheads.fullname" . }}-credentials
+            {{- end }}
             - name: BULKHEADS_INSTALLATION
               value: {{ .Release.Namespace }}/{{ .Release.Name }}
             {{- if not $external.existingSecret }}
@@ -81,11 +91,11 @@ spec:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:
             {{- toYaml .Values.securityContext | nindent 12 }}
-          {{- with .Values.extraVolumeMounts }}
+          {{- with $mounts }}
           volumeMounts:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-      {{- with .Values.extraVolumes }}
+      {{- with $volumes }}
       volumes:
         {{- toYaml . | nindent 8 }}
       {{- end }}
