@@ -236,3 +236,26 @@ def test_a_new_password_and_certificate_reach_running_pods_which_can_still_hand_
         pods.start(primary).wait_until_ready()
     assert not seen.refusals
     assert all(pod.log("redis").count("Ready to accept") == 1 for pod in pods.pods.values())
+
+
+def test_the_mounted_users_are_taken_only_if_they_are_newer_than_the_operators(start_pods):
+    pods = start_pods()
+    pod = pods.pods[0]
+
+    def users():
+        with suppress(redis.ConnectionError), pods.client() as client:
+            return set(client.acl_users()) - {"default"}
+
+    with pods.client() as operator:
+        for user in ("revision-20", "fresh"):
+            operator.execute_command("ACL", "SETUSER", user)
+        operator.acl_save()
+    pods.mount_credentials(PASSWORD, more_users="user revision-10 off\nuser stale off\n")
+    pod.signal("redis", signal.SIGKILL)
+    wait_until(lambda: pod.log("redis").count("Ready to accept") == 2)
+    assert users() == {"revision-20", "fresh"}
+
+    pods.mount_credentials(PASSWORD, more_users="user revision-30 off\nuser missed off\n")
+    wait_until(lambda: users() == {"revision-30", "missed"}, interval=0.1)
+    pods.mount_credentials(PASSWORD, more_users="user from-another-tool off\n")
+    wait_until(lambda: users() == {"from-another-tool"}, interval=0.1)

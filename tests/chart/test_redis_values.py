@@ -73,3 +73,12 @@ def test_on_openshift_the_pods_ask_for_no_id_but_one_that_the_user_set():
     chosen = security_contexts("--set=redis.podSecurityContext.runAsUser=1000680000")
     assert chosen["StatefulSet"] == restricted | {"runAsUser": 1000680000}
     assert pod_of(render({}))["spec"]["securityContext"]["runAsUser"] == 999
+
+
+def test_the_namespaces_that_are_selected_may_reach_redis_and_sentinel():
+    selector = {"matchLabels": {"bulkheads": "yes"}}
+    (rule,) = render({"clientNamespaceSelector": selector})["NetworkPolicy/bulkheads-redis"]["spec"][
+        "ingress"
+    ]
+    assert {"namespaceSelector": selector} in rule["from"]
+    assert rule["ports"] == [{"port": 6379}, {"port": 26379}]

@@ -3,11 +3,6 @@
 {{ if gt (int .Values.redis.replicas) 1 }}true{{ end }}
 {{- end }}
 
-{{/* "true" if Redis loads its users anew whenever the mounted Secret changes. */}}
-{{- define "bulkheads.redisFollowsMountedAcl" -}}
-true
-{{- end }}
-
 {{- define "bulkheads.redisScheme" -}}
 {{ if .Values.redis.tls.existingSecret }}rediss{{ else }}redis{{ end }}
 {{- end }}

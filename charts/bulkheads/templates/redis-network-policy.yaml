@@ -23,6 +23,9 @@ spec:
             matchExpressions:
               - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
         {{- end }}
+        {{- with .Values.clientNamespaceSelector }}
+        - namespaceSelector: {{ toJson . }}
+        {{- end }}
         {{- with .Values.redis.networkPolicy.extraFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

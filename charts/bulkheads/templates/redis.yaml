@@ -18,8 +18,6 @@ env:
     value: $(POD_NAME).{{ .Release.Namespace }}.svc
   - name: REDIS_HOSTS
     value: {{ include "bulkheads.redisPodHosts" . | quote }}
-  - name: FOLLOW_MOUNTED_ACL
-    value: {{ include "bulkheads.redisFollowsMountedAcl" . | quote }}
 {{- end }}
 
 {{/* Turns a dict of settings into arguments of redis-server. */}}

@@ -32,11 +32,21 @@ has_tls() { [ -d "$TLS" ]; }
 # REDIS_HOSTS names the Service of each pod, and OWN_HOST that of this one.
 is_the_only_pod() { [ "$REDIS_HOSTS" = "$OWN_HOST" ]; }
 
-# True unless the operator applies changes of the ACL itself. The mount lags, and would undo them.
-follows_mounted_acl() { [ "$FOLLOW_MOUNTED_ACL" = true ]; }
+# The operator's ACL has a user whose name says how recent it is. Prints 0 for a file that has none.
+revision_of() { { echo 0 && sed -n 's/^user revision-\([0-9]*\) .*/\1/p' "$1" 2>/dev/null; } | sort -n | tail -n 1; }
 
-# In one step, so that Redis never reads half of it.
-copy_mounted_acl() { draft=$(mktemp "$ACL_FILE.XXXXXX") && cat "$MOUNTED_ACL_FILE" >"$draft" && mv "$draft" "$ACL_FILE"; }
+# Makes the mounted ACL Redis's own, and fails unless it is news. The operator changes Redis's users directly,
+# and the mount, which lags, must not undo that.
+take_mounted_acl() {
+  mounted=$(mktemp "$ACL_FILE.XXXXXX") && cat "$MOUNTED_ACL_FILE" >"$mounted" || return
+  checksum=$(cksum <"$mounted") revision=$(revision_of "$mounted")
+  if [ "$revision" -gt "$(revision_of "$ACL_FILE")" ] ||
+    { [ "$revision" = 0 ] && [ "$checksum" != "$(cat "$ACL_FILE.taken" 2>/dev/null)" ]; }; then
+    mv "$mounted" "$ACL_FILE" && echo "$checksum" >"$ACL_FILE.taken"
+  else
+    rm "$mounted" && false
+  fi
+}
 
 # Redis would let everybody in if its ACL file did not mention the user `default`.
 wait_for_credentials() {

@@ -11,12 +11,15 @@ differ() { [ "$(cksum <"$1")" != "$(cksum <"$2")" ]; }
 
 reload_acl() {
   current=$(cksum <"$MOUNTED_ACL_FILE")
-  [ "$current" != "${loaded_acl:-}" ] || return 0
-  wait_for_credentials
-  copy_mounted_acl || return
+  if [ "$current" != "${seen_acl:-}" ]; then
+    wait_for_credentials
+    if take_mounted_acl; then must_load_acl=true; fi
+    seen_acl=$current
+  fi
+  [ -n "${must_load_acl:-}" ] || return 0
   with_password "$REDIS_PASSWORD_FILE" cli -h "$LOCALHOST" -p "$REDIS_PORT" acl load >/dev/null ||
     redis acl load >/dev/null || return
-  loaded_acl=$current
+  must_load_acl=
   log "Loaded the ACL file"
 }
 
@@ -79,7 +82,7 @@ if has_tls; then loaded_certificate=$(certificate_checksum); fi
 
 while true; do
   if redis_answers; then
-    if follows_mounted_acl; then reload_acl; fi
+    reload_acl
     update_what_redis_sends
     if has_tls; then reload_certificate; fi
   fi

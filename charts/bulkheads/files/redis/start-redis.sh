@@ -24,7 +24,7 @@ wait_for_credentials
 primary=
 is_alone || log "Waiting for the Sentinels to name another pod as the primary"
 until is_alone || find_another_primary; do sleep 0.3; done
-if follows_mounted_acl || [ ! -e "$ACL_FILE" ]; then copy_mounted_acl; fi
+take_mounted_acl
 
 maxmemory=$((MEMORY_LIMIT / 100 * MAX_MEMORY_PERCENT))
 {
