@@ -82,7 +82,7 @@ def describe(admin):
     use = ("in_use", "queued", "peak_in_use", "admitted", "rejected", "over_limit", "recovering")
     return {
         "limits": asdict(pool.status.limits),
-        "origin": asdict(pool.origin),
+        "origin": {field: getattr(pool.origin, field) for field in ("owner", "uid", "generation")},
         "use": {name: getattr(pool.status, name) for name in use},
         "counters": {
             "rejections": {reason.value: count for reason, count in pool.rejections.items() if count},

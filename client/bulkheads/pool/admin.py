@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any, Literal, Self
@@ -20,10 +22,18 @@ ABSENT = 0
 """The revision of a pool that does not exist."""
 
 _FORMAT = 1
+# How Redis reports that a script tripped over what a pool's keys hold.
+_DAMAGE = re.compile(r"Redis answered: (WRONGTYPE|UNSUPPORTED|ERR user_script)")
+
+
+class UnreadablePool(RedisFailure):
+    """Redis works, but this pool's keys hold something that this version did not write."""
 
 
 class Verdict(StrEnum):
     WRITTEN = "written"
+    REBUILT = "rebuilt"
+    """An operator's write replaced what was left of a pool that could not be read."""
     CONFLICT = "conflict"
     """The pool is not as the caller thought. Look again."""
     FOREIGN = "foreign"
@@ -38,10 +48,12 @@ class Change:
     limits: Limits
     origin: Origin = Origin()  # noqa: RUF009 - it is frozen
     revision: int | None = None
-    """Write only if the pool has this revision. None: only over a lower generation of the same uid."""
-    intent: Literal["new", "restore", "delete"] = "restore"
+    """Write only if the pool has this revision. None: only over a lower generation of the same uid,
+    under the same override."""
+    intent: Literal["new", "restore", "delete", "repair", "rebuild"] = "restore"
     """A pool that is absent starts with a recovery, unless it is `new`. `delete` leaves a tombstone, which
-    keeps the pool's own limits if it has any, and which `inspect` removes when its time is up."""
+    keeps the pool's own limits if it has any, and which `inspect` removes when its time is up. `repair`
+    writes whoever the owner is. `rebuild` takes an unreadable pool for an absent one."""
 
 
 class PoolAdmin:
@@ -93,7 +105,7 @@ class PoolAdmin:
                 keys_of(change.name),
                 (
                     encode_limits(change.limits),
-                    json.dumps({"format": _FORMAT, **asdict(change.origin)}),
+                    _encode_origin(change.origin),
                     "" if change.revision is None else change.revision,
                     change.intent,
                 ),
@@ -114,14 +126,14 @@ class PoolAdmin:
 
     def claims(self, name: str) -> list[Claim]:
         """List the holders, oldest first, and then the waiters in order. A busy pool changes meanwhile."""
-        found: dict[str, Claim] = {}
-        cursor = b"0"
-        while page := self._run("list_tickets", name, cursor):
-            cursor, rows = page
-            found |= {claim.id: claim for claim in map(Claim.decode, rows)}
-            if cursor == b"0":
-                break
+        found = {claim.id: claim for claim in map(Claim.decode, self._ticket_rows(name))}
         return sorted(found.values(), key=lambda claim: claim.place)
+
+    def oldest_holders(self, name: str, count: int) -> list[Claim]:
+        """The start of `claims`, in memory that does not grow with the pool."""
+        holders = (Claim.decode(row) for row in self._ticket_rows(name) if row[1] == b"holding")
+        oldest = heapq.nlargest(count, holders, key=lambda claim: claim.age)
+        return list({claim.id: claim for claim in oldest}.values())
 
     def revoke_all(self, permits: Iterable[tuple[str, str]]) -> list[int | RedisFailure]:
         """Free each (pool, claim id) and tell its holder. The result is 1 for one that was held, else 0."""
@@ -145,6 +157,20 @@ class PoolAdmin:
                 )
         return None
 
+    def memory(self) -> tuple[int, int]:
+        """The bytes in use and `maxmemory` (0 for none), on the primary that is nearest to its limit."""
+        found = self._caller.on_primaries(lambda connection: connection.info("memory"))
+        sizes = [(int(each.get("used_memory", 0)), int(each.get("maxmemory", 0))) for each in found]
+        return max(sizes, key=lambda size: (size[1] and size[0] / size[1], size[0]), default=(0, 0))
+
+    def _ticket_rows(self, name: str) -> Iterator[Sequence[Any]]:
+        cursor = b"0"
+        while page := self._run("list_tickets", name, cursor):
+            cursor, rows = page
+            yield from rows
+            if cursor == b"0":
+                return
+
     def _run(self, script_name: str, name: str, argument: str | bytes) -> Any:
         call = ScriptCall(SCRIPTS[script_name], keys_of(name), (argument,))
         self._caller.run([call])
@@ -153,13 +179,22 @@ class PoolAdmin:
         return call.result
 
 
+def _encode_origin(origin: Origin) -> str:
+    stored = {"format": _FORMAT, **asdict(origin)}
+    if not origin.override:
+        del stored["override"]
+    return json.dumps(stored)
+
+
 def _state(name: str, result: bytes | RedisFailure | None) -> PoolState | RedisFailure | None:
+    if isinstance(result, RedisFailure) and _DAMAGE.match(str(result)):
+        return UnreadablePool(str(result), misconfigured=True)
     if not isinstance(result, bytes):
         return result
     try:
         return PoolState.decode(name, result)
-    except (KeyError, TypeError, ValueError) as error:
-        return RedisFailure(
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        return UnreadablePool(
             f"the pool in Redis is damaged, so delete its keys: {error!r}", misconfigured=True
         )
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from bulkheads.errors import Reason
@@ -29,6 +29,12 @@ class Origin:
     """The id of the operator's installation."""
     uid: str = ""
     generation: int = 0
+    override: str = ""
+    """The uid and generation of the BulkheadOverride that is in force, if one is."""
+
+    def __post_init__(self) -> None:
+        if any(type(getattr(self, field.name)) is not type(field.default) for field in fields(self)):
+            raise TypeError(f"{self!r:.200} has a field of the wrong type")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +68,8 @@ class PoolState:
     rejections: Mapping[Reason, int]
     reclaimed: Mapping[str, int]
     """Permits taken back, for each of RECLAIM_CAUSES."""
+    last_revoked: Identity
+    """Whose permit was revoked last. Empty if none was."""
     wait_seconds: float
     """The time that admitted calls waited, in all."""
     released: int
@@ -85,7 +93,7 @@ class PoolState:
                 over_limit=tallies.get("over_limit", 0),
                 recovering=pool["recovering"],
             ),
-            origin=Origin(origin["owner"], origin["uid"], origin["generation"]),
+            origin=Origin(origin["owner"], origin["uid"], origin["generation"], origin.get("override", "")),
             revision=pool["revision"],
             deleted=pool["deleted"],
             settled=pool["settled"],
@@ -96,6 +104,7 @@ class PoolState:
             peak_demand=pool["demand"],
             rejections=rejections,
             reclaimed={cause: tallies.get(cause, 0) for cause in RECLAIM_CAUSES},
+            last_revoked=Identity.decode(tallies.get("last_revoked") or "{}"),
             wait_seconds=pool["waited"] / 1000,
             released=pool["released"],
             hold_seconds=pool["held"] / 1000,

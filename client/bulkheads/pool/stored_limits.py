@@ -36,6 +36,7 @@ def decode_limits(stored: dict[str, Any]) -> Limits:
         lease=stored["lease"] / 1000,
         max_hold=stored["maxHold"] / 1000 if "maxHold" in stored else None,
         per_key=per_key,
-        while_draining="Shed" if stored.get("shed") else "Queue",
-        mode="Observe" if stored.get("observe") else "Enforce",
+        # As the scripts read them: to Lua, 0 and null are true.
+        while_draining="Queue" if stored.get("shed", False) is False else "Shed",
+        mode="Enforce" if stored.get("observe", False) is False else "Observe",
     )

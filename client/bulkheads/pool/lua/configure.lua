@@ -1,17 +1,21 @@
 -- Sets a pool's limits, creating it if need be, or marks it as deleted.
 --
 -- ARGV: server, neighbours, the spec, its origin as JSON, the revision that the caller saw (0 for no
---   pool, '' to rely on the generation), and 'new', 'restore' or 'delete'.
--- Returns 'written', 'unsettled' (written, with upkeep left to do), 'conflict' or 'foreign'.
+--   pool, '' to rely on the generation), and an intent, which admin.py's `Change` explains.
+-- Returns 'written', 'unsettled' (written, with upkeep left to do), 'rebuilt', 'conflict' or 'foreign'.
 local server, neighbours, new_spec, origin_json, expected, intent = unpack(ARGV)
 local origin = cjson.decode(origin_json)
 
 require('rights').check()
-local exists = open_pool(server, neighbours)
+local stored = redis.pcall('HMGET', STATE, 'spec', 'origin', 'totals')
+-- Either somebody has just rebuilt it, or the fault is not one that new limits would cure.
+if intent == 'rebuild' and stored[1] == new_spec and stored[2] == origin_json then return 'conflict' end
+local exists = intent ~= 'rebuild' and open_pool(server, neighbours)
 local live = exists and not totals.deleted
 local current = exists and cjson.decode(call('HGET', STATE, 'origin'))
 
 local function judge()
+  if intent == 'repair' then return tonumber(expected) ~= (exists and totals.revision) and 'conflict' end
   -- A pool without an owner was set by hand, and an operator may adopt it.
   if live and current.owner ~= origin.owner and (current.owner ~= '' or intent == 'delete') then return 'foreign' end
   if
@@ -21,11 +25,13 @@ local function judge()
     and current.owner == origin.owner
     and current.uid == origin.uid
     and current.generation == origin.generation
+    and current.override == origin.override
   then
     return 'written'
   end
   if expected == '' then
-    return not (live and current.uid == origin.uid and current.generation < origin.generation) and 'conflict'
+    local is_newer = live and current.uid == origin.uid and current.generation < origin.generation
+    return not (is_newer and current.override == origin.override) and 'conflict'
   end
   return tonumber(expected) ~= (exists and totals.revision or 0) and 'conflict'
 end
@@ -53,4 +59,5 @@ require('edits').start()
 changes.totals = totals
 settle()
 save_pool()
+if intent == 'rebuild' or not exists and stored[3] and origin.owner ~= '' then return 'rebuilt' end
 return budget > 0 and 'written' or 'unsettled'

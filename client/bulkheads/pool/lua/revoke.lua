@@ -10,7 +10,10 @@ local name, born = id:match('^(%x+)-(%d+)$')
 local field = 't:' .. (name or '')
 local ticket = require('records').fetch(field)
 local is_held = ticket and ticket.born == born and ticket.state == 'holding'
-if is_held then require('notices').dismiss(field, 'revoked') end
+if is_held then
+  require('notices').dismiss(field, 'revoked')
+  changes.tallies.last_revoked = require('records').fetch('w:' .. require('records').session_id(field))
+end
 settle()
 save_pool()
 return is_held and 1 or 0
