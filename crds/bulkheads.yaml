@@ -20,6 +20,7 @@ spec:
         scale:
           specReplicasPath: .spec.maxParallelization
           statusReplicasPath: .status.maxParallelization
+          labelSelectorPath: .status.selector
       additionalPrinterColumns:
         - {name: Limit, type: integer, jsonPath: .spec.maxParallelization}
         - {name: Queue-Limit, type: integer, jsonPath: .spec.maxQueueing}
@@ -31,6 +32,9 @@ spec:
         - {name: Draining, type: string, jsonPath: '.status.conditions[?(@.type=="Draining")].status', priority: 1}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason', priority: 1}
+        - {name: Current-Limit, type: integer, jsonPath: .status.currentLimit}
+        - {name: Override, type: string, jsonPath: .status.override.name}
+        - {name: Until, type: string, jsonPath: .status.override.until}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -152,17 +156,64 @@ spec:
                   minimum: -1
                   default: -1
                 maxParallelization:
-                  description: The limit that Redis enforces.
+                  description: The limit of that generation. An override may replace it.
                   type: integer
                   format: int32
                   minimum: 0
                   maximum: 1000000
                 maxQueueing:
-                  description: The queue's limit that Redis enforces.
+                  description: The queue's limit of that generation. An override may replace it.
                   type: integer
                   format: int32
                   minimum: 0
                   maximum: 1000000
+                currentLimit:
+                  description: The limit that Redis enforces now, whatever set it.
+                  type: integer
+                  format: int32
+                  minimum: 0
+                  maximum: 1000000
+                override:
+                  description: The BulkheadOverride that Redis enforces, if there is one, with the fields that it sets.
+                  type: object
+                  required: [name, uid, until]
+                  properties:
+                    name:
+                      description: The override's name.
+                      type: string
+                      maxLength: 253
+                    uid:
+                      description: The override's uid.
+                      type: string
+                      maxLength: 128
+                    until:
+                      description: When it ends.
+                      type: string
+                      format: date-time
+                    reason:
+                      description: The start of its reason.
+                      type: string
+                      maxLength: 200
+                    maxParallelization:
+                      description: The limit that it sets.
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 1000000
+                    maxQueueing:
+                      description: The queue's limit that it sets.
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 1000000
+                    mode:
+                      description: The mode that it sets.
+                      type: string
+                      enum: [Enforce, Observe]
+                selector:
+                  description: A label selector, which a HorizontalPodAutoscaler asks of its target. No pod need match it.
+                  type: string
+                  maxLength: 256
                 inUse:
                   description: Slots in use. It exceeds the limit while draining, and may in Observe mode.
                   type: integer
@@ -205,6 +256,44 @@ spec:
                         type: integer
                         format: int64
                         minimum: 0
+                oldestHolders:
+                  description: The 10 permits that have been held for longest, of those held for 5 s or more.
+                  type: array
+                  maxItems: 10
+                  x-kubernetes-list-type: atomic
+                  items:
+                    type: object
+                    required: [id, pod, since, age]
+                    properties:
+                      id:
+                        description: What `bulkheads revoke` takes.
+                        type: string
+                        maxLength: 64
+                      pod:
+                        description: The pod's name, or the host's for a process outside Kubernetes.
+                        type: string
+                        maxLength: 253
+                      namespace:
+                        description: The pod's namespace.
+                        type: string
+                        maxLength: 63
+                      since:
+                        description: When the permit was granted.
+                        type: string
+                        format: date-time
+                      age:
+                        description: How long it has been held, rounded down to 5 s in its first minute and then to a minute.
+                        type: string
+                        maxLength: 32
+                revoked:
+                  description: Permits that `bulkheads revoke` has taken from their holders.
+                  type: integer
+                  format: int64
+                  minimum: 0
+                lastRevokedPod:
+                  description: The pod that held the last of them.
+                  type: string
+                  maxLength: 253
                 conditions:
                   description: >-
                     Ready is True when Redis enforces the spec, even if the bulkhead is full. Draining is True

@@ -10,9 +10,9 @@ clientAccess: {}
 watchNamespaces: []
 
 crds:
-  # Install and upgrade the Bulkhead CRD. Turn it off in all but one release of a cluster.
+  # Install and upgrade the CRDs. Turn it off in all but one release of a cluster.
   enabled: true
-  # Keep the CRD on uninstall. Deleting it deletes every Bulkhead.
+  # Keep the CRDs on uninstall. Deleting them deletes every Bulkhead and override.
   keep: true
 
 secrets:

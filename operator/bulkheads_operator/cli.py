@@ -77,6 +77,13 @@ def main() -> None:
     help="Take over pools from this owner, as a ForeignPool condition names it. May be repeated.",
 )
 @click.option(
+    "--owns-redis",
+    is_flag=True,
+    envvar="BULKHEADS_OWNS_REDIS",
+    show_envvar=True,
+    help="No other installation uses this Redis, so repair a Bulkhead's pool whichever owner it names.",
+)
+@click.option(
     "--replicas",
     type=click.IntRange(1, 100),
     default=1,
@@ -112,6 +119,7 @@ def run(
     namespaces: list[str],
     installation: str,
     predecessors: list[str],
+    owns_redis: bool,
     replicas: int,
     listen: tuple[str, int] | None,
     log_format: str,
@@ -127,7 +135,7 @@ def run(
         from bulkheads_operator.service import serve
         from bulkheads_operator.telemetry import configure_logging
     configure_logging(log_format, log_level)
-    serve(namespaces, installation, predecessors, replicas, listen, settings_name)
+    serve(namespaces, installation, predecessors, owns_redis, replicas, listen, settings_name)
 
 
 @main.command()

@@ -6,12 +6,15 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from http import HTTPStatus
+from typing import TypeVar
 
 import urllib3
 from kubernetes import client, config
 
 from bulkheads_operator.decisions.events import Event
-from bulkheads_operator.decisions.resource import API_VERSION, GROUP, Json, Resource
+from bulkheads_operator.decisions.resource import API_VERSION, GROUP, Json, Object, Override, Resource
+
+Subject = TypeVar("Subject", Resource, Override)
 
 _AGENT = "bulkheads-operator"
 _TIMEOUT = 5.0
@@ -70,17 +73,13 @@ class Cluster:
 
     def bulkheads(self, namespace: str | None) -> Iterator[Resource]:
         """None lists all namespaces."""
-        scope = f"namespaces/{namespace}/" if namespace else ""
-        query: Json = {"limit": _PAGE_LENGTH, "continue": ""}
-        while True:
-            page = self._request("GET", f"/apis/{API_VERSION}/{scope}bulkheads", query=query)
-            yield from map(Resource.from_body, page["items"])
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
-                return
+        return map(Resource.from_body, self._items(Resource.PLURAL, namespace))
+
+    def overrides(self, namespace: str | None) -> Iterator[Override]:
+        return map(Override.from_body, self._items(Override.PLURAL, namespace))
 
     def bulkhead(self, name: str) -> Resource | None:
-        body = self._get(_path(name))
+        body = self._get(_path(Resource.PLURAL, name))
         return Resource.from_body(body) if body else None
 
     def pod(self, namespace: str, name: str) -> Json | None:
@@ -113,22 +112,23 @@ class Cluster:
                     raise _refusal(event["object"]["code"], event["object"])
                 yield event["type"], event["object"]["metadata"]
 
-    def replace_status(self, resource: Resource, status: Json) -> Resource | None:
+    def replace_status(self, resource: Subject, status: Json) -> Subject | None:
         """Returns None, and writes nothing, if the resource is no longer at this version."""
         patch = {
             "metadata": {"resourceVersion": str(resource.version)},
-            "status": dict.fromkeys(resource.status) | status,
+            "status": _merge_patch(resource.status, status),
         }
+        path = f"{_path(resource.PLURAL, resource.name)}/status"
         try:
-            return Resource.from_body(self._request("PATCH", f"{_path(resource.name)}/status", patch))
+            return resource.from_body(self._request("PATCH", path, patch))
         except ApiError as error:
             if error.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 return None
             raise
 
-    def post_event(self, resource: Resource, event: Event, when: str) -> None:
+    def post_event(self, resource: Object, event: Event, when: str) -> None:
         namespace, _, name = resource.name.partition("/")
-        subject = {"apiVersion": API_VERSION, "kind": "Bulkhead", "namespace": namespace, "name": name}
+        subject = {"apiVersion": API_VERSION, "kind": resource.KIND, "namespace": namespace, "name": name}
         body = {
             "metadata": {"generateName": f"{name[:50].rstrip('.-')}-"},
             "involvedObject": {**subject, "uid": resource.uid},
@@ -142,6 +142,16 @@ class Cluster:
             "count": 1,
         }
         self._request("POST", f"/api/v1/namespaces/{namespace}/events", body)
+
+    def _items(self, plural: str, namespace: str | None) -> Iterator[Json]:
+        scope = f"namespaces/{namespace}/" if namespace else ""
+        query: Json = {"limit": _PAGE_LENGTH, "continue": ""}
+        while True:
+            page = self._request("GET", f"/apis/{API_VERSION}/{scope}{plural}", query=query)
+            yield from page["items"]
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
 
     def _get(self, path: str) -> Json | None:
         try:
@@ -208,7 +218,7 @@ def _decode(data: bytes, code: int) -> Json:
     try:
         reply: Json = json.loads(data)
     except ValueError:
-        raise ApiError(f"the API server answered {code}: {data!r:.200}") from None
+        raise ApiError(f"the API server answered {code}: {data!r:.200}", code) from None
     return reply
 
 
@@ -225,5 +235,13 @@ def _connect() -> client.ApiClient:
     return api
 
 
-def _path(name: str) -> str:
-    return f"/apis/{API_VERSION}/namespaces/{name.replace('/', '/bulkheads/')}"
+def _path(plural: str, name: str) -> str:
+    return f"/apis/{API_VERSION}/namespaces/{name.replace('/', f'/{plural}/')}"
+
+
+def _merge_patch(old: Json, new: Json) -> Json:
+    """The JSON merge patch that turns one into the other: null removes a field, at any depth."""
+    return dict.fromkeys(old) | {
+        field: _merge_patch(old.get(field, {}), value) if isinstance(value, dict) else value
+        for field, value in new.items()
+    }

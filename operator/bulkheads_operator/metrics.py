@@ -19,6 +19,11 @@ _GAUGES: dict[str, tuple[str, Callable[[PoolState], float]]] = {
         "The most slots in use in this minute and the last.",
         lambda pool: pool.status.peak_in_use,
     ),
+    "peak_demand": (
+        "The most slots in use plus callers waiting, in this minute and the last.",
+        lambda pool: pool.peak_demand,
+    ),
+    "overridden": ("1 while a BulkheadOverride is in force.", lambda pool: bool(pool.origin.override)),
     "observing": ("1 in Observe mode.", lambda pool: pool.status.limits.mode == "Observe"),
 }
 _COUNTERS: dict[str, tuple[str, Callable[[PoolState], float]]] = {
@@ -32,6 +37,10 @@ _BREAKDOWNS: dict[str, tuple[str, str, Callable[[PoolState], Mapping[str, int]]]
         lambda pool: {reason.value: count for reason, count in pool.rejections.items()},
     ),
     "reclaimed": ("Permits taken back from their holders.", "cause", lambda pool: pool.reclaimed),
+}
+_PAUSES: dict[str, Callable[[PoolState], bool]] = {
+    "zero_limit": lambda pool: pool.status.max_parallelization == 0,
+    "recovery": lambda pool: pool.status.recovering,
 }
 _SUMMARIES: dict[str, tuple[str, Callable[[PoolState], tuple[int, float]]]] = {
     "wait_seconds": (
@@ -54,6 +63,13 @@ class BulkheadCollector(Collector):
         for labels, finding in findings:
             ready.add_metric(labels, finding.problem is None)
         yield ready
+        paused = GaugeMetricFamily(
+            "bulkhead_paused", "1 while no call may start.", labels=(*_LABELS, "cause")
+        )
+        for labels, pool in pools:
+            for cause, applies in _PAUSES.items():
+                paused.add_metric([*labels, cause], pool.status.limits.mode == "Enforce" and applies(pool))
+        yield paused
         for kind, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (description, value_of) in table.items():
                 family = kind(f"bulkhead_{name}", description, labels=_LABELS)

@@ -1,4 +1,4 @@
-"""Reads Bulkheads afresh from the API server, and corrects the store with what it finds."""
+"""Reads Bulkheads and their overrides afresh from the API server, and corrects the stores."""
 
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from bulkheads_operator.cluster import ApiError, Cluster
 from bulkheads_operator.decisions.resource import Resource
-from bulkheads_operator.store import Store
-from bulkheads_operator.telemetry import report_error
+from bulkheads_operator.store import OverrideStore, Store, T, Versions
+from bulkheads_operator.telemetry import log, report_error
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
@@ -20,21 +20,37 @@ _MAX_SINGLE_READS = 25
 class Reader:
     """Blocking and thread-safe. It reports the API server's errors, and raises none."""
 
-    def __init__(self, cluster: Cluster, store: Store) -> None:
+    def __init__(self, cluster: Cluster, store: Store, overrides: OverrideStore) -> None:
         self._cluster = cluster
         self._store = store
+        self._overrides = overrides
 
     def read_all(self) -> bool:
         """Returns whether any namespace could be listed."""
-        return bool(self._ask_each(self._list, self._cluster.namespaces or [None]))
+        scopes = self._ask_each(self._list, self._cluster.namespaces or [None])
+        refusals = self._ask_each(self._list_overrides, scopes)
+        if refusals:
+            self._note_rights(list(refusals.values()))
+        return bool(refusals)
 
     def read(self, names: Collection[str]) -> dict[str, Resource | None]:
-        """None is for a name that has no resource. One that the API server did not answer is left out."""
-        if len(names) <= _MAX_SINGLE_READS:
-            return self._ask_each(self._fetch, names)
-        scopes = {name: _namespace_of(name) if self._cluster.namespaces else None for name in names}
-        lists = self._ask_each(self._list, set(scopes.values()))
-        return {name: lists[scope].get(name) for name, scope in scopes.items() if scope in lists}
+        """Each resource, under its override.
+
+        None is for a name that has no resource. One that the API server did not answer is left out.
+        """
+        is_few = len(names) <= _MAX_SINGLE_READS
+        scopes = {name: _namespace_of(name) if is_few or self._cluster.namespaces else None for name in names}
+        if is_few:
+            found = self._ask_each(self._fetch, names)
+        else:
+            lists = self._ask_each(self._list, set(scopes.values()))
+            found = {name: lists[scope].get(name) for name, scope in scopes.items() if scope in lists}
+        answered = self._ask_each(self._list_overrides, {scopes[name] for name in found if found[name]})
+        return {
+            name: self._overrides.apply(resource)
+            for name, resource in found.items()
+            if resource is None or scopes[name] in answered
+        }
 
     def _ask_each(
         self, ask: Callable[[Question], Answer], questions: Iterable[Question]
@@ -51,18 +67,46 @@ class Reader:
         return answers
 
     def _list(self, namespace: str | None) -> dict[str, Resource]:
-        began = time.monotonic()
-        found = {resource.name: resource for resource in self._cluster.bulkheads(namespace)}
-        for name in self._store.names() | found.keys():
-            if namespace in (None, _namespace_of(name)):
-                self._store.correct(name, found.get(name), began)
-        return found
+        return _correct(self._store, namespace, self._cluster.bulkheads)
+
+    def _list_overrides(self, namespace: str | None) -> ApiError | None:
+        """Returns the refusal if their CRD or our right is missing. Bulkheads are served all the same."""
+        try:
+            _correct(self._overrides, namespace, self._cluster.overrides)
+        except ApiError as error:
+            if error.code not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                raise
+            return error
+        return None
+
+    def _note_rights(self, refusals: list[ApiError | None]) -> None:
+        is_readable = None in refusals
+        if is_readable and not self._overrides.is_readable:
+            log.info("The operator can now read BulkheadOverrides")
+        elif self._overrides.is_readable and not is_readable:
+            log.warning(
+                "The operator cannot read BulkheadOverrides, so new ones have no effect. "
+                "Install their CRD, and add `bulkheadoverrides` to its role: %s",
+                refusals[0],
+            )
+        self._overrides.is_readable = is_readable
 
     def _fetch(self, name: str) -> Resource | None:
         began = time.monotonic()
         resource = self._cluster.bulkhead(name)
         self._store.correct(name, resource, began)
         return resource
+
+
+def _correct(
+    store: Versions[T], namespace: str | None, list_all: Callable[[str | None], Iterable[T]]
+) -> dict[str, T]:
+    began = time.monotonic()
+    found = {each.name: each for each in list_all(namespace)}
+    for name in store.names() | found.keys():
+        if namespace in (None, _namespace_of(name)):
+            store.correct(name, found.get(name), began)
+    return found
 
 
 def _namespace_of(name: str) -> str:

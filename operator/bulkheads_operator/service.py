@@ -21,29 +21,43 @@ from bulkheads_operator.credentials.api import CredentialsApi
 from bulkheads_operator.credentials.keeper import Keeper
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.endpoints import serving
-from bulkheads_operator.loops import watcher
+from bulkheads_operator.loops import override_reporter, watcher
 from bulkheads_operator.loops.checker import Checker
+from bulkheads_operator.loops.holder_lister import HolderLister
 from bulkheads_operator.loops.login_counter import LoginCounter
+from bulkheads_operator.loops.override_timer import OverrideTimer
 from bulkheads_operator.loops.pod_checker import PodChecker
 from bulkheads_operator.loops.pod_watcher import MAX_DELETED_UIDS, ForbiddenWatches, PodWatcher
 from bulkheads_operator.loops.publisher import WRITERS, Publisher
 from bulkheads_operator.loops.reclaimer import Reclaimer
+from bulkheads_operator.loops.repairer import Repairer
 from bulkheads_operator.loops.resizer import Resizer
 from bulkheads_operator.loops.resync import Relister, Sweeper
 from bulkheads_operator.loops.supervisor import Supervisor
 from bulkheads_operator.metrics import BulkheadCollector
 from bulkheads_operator.reader import Reader
-from bulkheads_operator.store import Store
+from bulkheads_operator.store import OverrideStore, Store
 from bulkheads_operator.telemetry import REGISTRY, log, report_error
 from bulkheads_operator.work_queue import WorkQueue
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
+class _Shared:
+    """What the loops know of the resources, and the names that they hand each other."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.to_resize, self.to_check, self.overridden = WorkQueue(), WorkQueue(), WorkQueue()
+        self.store = Store(on_edit=self.to_resize.add, on_other_change=self.to_check.add)
+        self.overrides = OverrideStore(on_edit=self.overridden.add)
+        self.reader = Reader(cluster, self.store, self.overrides)
+
+
 def serve(
     namespaces: Collection[str],
     installation: str,
     predecessors: Collection[str],
+    owns_redis: bool,
     replicas: int,
     listen: tuple[str, int] | None,
     settings_name: str | None,
@@ -60,8 +74,7 @@ def serve(
     _tune_interpreter()
     disable_created_metrics()  # type: ignore[no-untyped-call]
 
-    supervisor, to_resize, to_check = Supervisor(), WorkQueue(), WorkQueue()
-    store = Store(on_edit=to_resize.add, on_other_change=to_check.add)
+    supervisor, shared = Supervisor(), _Shared(cluster)
     with ExitStack() as stack:
         if listen:
             try:
@@ -72,10 +85,10 @@ def serve(
         stack.callback(supervisor.stop)
         if settings_name:
             _start_credentials(supervisor, settings_name, redis_url)
-        cluster_uid = _await_cluster(cluster, Reader(cluster, store))
+        cluster_uid = _await_cluster(cluster, shared.reader)
         # Two clusters may share a Redis and an installation's name, and must not sweep each other's pools.
-        owner = Owner(f"{installation}@{cluster_uid}", frozenset(predecessors))
-        _start_loops(supervisor, owner, cluster, store, to_resize, to_check, redis_url, replicas)
+        owner = Owner(f"{installation}@{cluster_uid}", frozenset(predecessors), owns_redis)
+        _start_loops(supervisor, owner, cluster, shared, redis_url, replicas)
         supervisor.ready = True
         log.info(
             "Watching %s as installation %s", ", ".join(sorted(namespaces)) or "all namespaces", owner.id
@@ -116,22 +129,30 @@ def _start_loops(
     supervisor: Supervisor,
     owner: Owner,
     cluster: Cluster,
-    store: Store,
-    to_resize: WorkQueue,
-    to_check: WorkQueue,
+    shared: _Shared,
     redis_url: str | Path,
     replicas: int,
 ) -> None:
-    reader = Reader(cluster, store)
+    store, overrides, reader, to_check = shared.store, shared.overrides, shared.reader, shared.to_check
     publisher = Publisher(cluster, store, replicas)
     reclaimer = _start_early_reclaim(supervisor, cluster, redis_url)
-    checker = Checker(owner, store, reader, to_check, PoolAdmin(redis_url), publisher, reclaimer)
+    holder_lister = HolderLister(store, PoolAdmin(redis_url))
+
+    def pools_and_repairer() -> tuple[PoolAdmin, Repairer]:
+        pools = PoolAdmin(redis_url)
+        return pools, Repairer(owner, store, overrides, reader, pools, publisher)
+
+    checker = Checker(owner, store, to_check, *pools_and_repairer(), publisher, reclaimer, holder_lister)
+    reporter = override_reporter.OverrideReporter(cluster, store, overrides, reader, publisher, supervisor)
     REGISTRY.register(BulkheadCollector(checker.findings))
     steps = {
-        watcher.NAME: watcher.Watcher(cluster, store, supervisor).step,
-        "resize": Resizer(owner, store, to_resize, to_check, PoolAdmin(redis_url)).step,
+        watcher.NAME: watcher.Watcher(cluster, store, overrides, supervisor).step,
+        "resize": Resizer(owner, store, overrides, shared.to_resize, to_check, PoolAdmin(redis_url)).step,
         "check": checker.step,
         "count-logins": LoginCounter(redis_url, supervisor).step,
+        "time-overrides": OverrideTimer(overrides, shared.overridden, to_check, *pools_and_repairer()).step,
+        override_reporter.NAME: reporter.step,
+        "list-holders": holder_lister.step,
         "relist": Relister(store, reader, supervisor).step,
         "sweep": Sweeper(cluster, store, to_check, PoolAdmin(redis_url), supervisor).step,
         **{f"publish-{index}": publisher.step for index in range(WRITERS)},

@@ -17,6 +17,13 @@ REDIS_UP = Gauge("bulkheads_operator_redis_up", "1 if Redis answered the last ch
 POOLS_RESTORED = Counter(
     "bulkheads_operator_pools_restored", "Pools written again after Redis lost them.", registry=REGISTRY
 )
+POOLS_REPAIRED = Counter(
+    "bulkheads_operator_pools_repaired",
+    "Pools set right after something else altered them.",
+    registry=REGISTRY,
+)
+REDIS_MEMORY_USED = Gauge("bulkheads_redis_memory_used_bytes", "Redis's used_memory.", registry=REGISTRY)
+REDIS_MEMORY_MAX = Gauge("bulkheads_redis_memory_max_bytes", "Redis's maxmemory, or 0.", registry=REGISTRY)
 STATUS_WRITES = Counter("bulkheads_operator_status_writes", "Writes of a status.", registry=REGISTRY)
 RECONCILE_SECONDS = Histogram(
     "bulkheads_operator_reconcile_seconds",

@@ -9,11 +9,13 @@ from tests.chart.release import CHART, ROOT, Release, apply_bulkhead
 from tests.support.programs import HELM_4, HELM_BUILDS
 
 CRD = "crd/bulkheads.bulkheads.dev"
+OVERRIDE_CRD = "crd/bulkheadoverrides.bulkheads.dev"
 
 
-def test_the_charts_crd_is_a_copy_of_the_source():
-    copy, source = CHART / "files" / "crd.yaml", ROOT / "crds" / "bulkheads.yaml"
-    assert copy.read_text() == source.read_text(), f"run: cp {source} {copy}"
+def test_the_charts_crds_are_copies_of_the_sources():
+    for copy, source in {"crd": "bulkheads", "override-crd": "bulkheadoverrides"}.items():
+        copy, source = CHART / "files" / f"{copy}.yaml", ROOT / "crds" / f"{source}.yaml"
+        assert copy.read_text() == source.read_text(), f"run: cp {source} {copy}"
 
 
 def test_the_chart_and_the_example_name_this_version():
@@ -32,7 +34,7 @@ def test_the_crd_is_upgraded_and_outlives_an_uninstall_with_its_bulkheads(own_ap
 
     for helm in HELM_BUILDS:
         release = Release(api, "default", tmp_path, helm)
-        api.kubectl("delete", CRD)
+        api.kubectl("delete", CRD, OVERRIDE_CRD)
         release.helm("install", "bulkheads", older)
         assert release.get(CRD)["spec"]["names"]["shortNames"] == ["old"]
         release.deploy(crds={"enabled": True})
@@ -45,8 +47,8 @@ def test_the_crd_is_upgraded_and_outlives_an_uninstall_with_its_bulkheads(own_ap
 
         release.deploy(crds={"enabled": True, "keep": False})
         release.helm("uninstall", "bulkheads")
-        api.kubectl("wait", "--for=delete", CRD)
-        api.kubectl("create", "--filename", ROOT / "crds" / "bulkheads.yaml")
+        api.kubectl("wait", "--for=delete", CRD, OVERRIDE_CRD)
+        api.kubectl("create", "--filename", ROOT / "crds")
 
 
 def test_all_pods_meet_the_restricted_pod_security_standard(release):

@@ -129,3 +129,11 @@ def test_the_examples_are_valid(path):
 def test_the_api_server_accepts_the_cronjob_example(api_server):
     example = Path(__file__).parents[2] / "examples/cronjob"
     assert "cronjob.batch/reports" in api_server.kubectl("create", "--dry-run=server", "-f", example).stdout
+
+
+def test_an_override_is_refused_by_name_and_nothing_is_written(pools, apply):
+    override = "apiVersion: bulkheads.dev/v1\nkind: BulkheadOverride\nmetadata: {name: incident}\n"
+    result = apply(manifest("a", 1), override)
+    assert result.exit_code == 1
+    assert "a BulkheadOverride needs the operator" in result.stderr
+    assert pools.inspect("a") is None

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from bulkheads_operator.sandbox.programs import KUBECTL
-from tests.e2e.site import CRD, Site, run
+from tests.e2e.site import CRDS, Site, run
 from tests.e2e.steady import steady_caller_in
 
 
@@ -17,12 +17,12 @@ def empty_site():
     # The default context could be production.
     if not os.environ.get("KUBECONFIG") or ":" not in image.rpartition("/")[2]:
         pytest.exit(__doc__, returncode=2)
-    if run(KUBECTL, "get", CRD, "--ignore-not-found"):
+    if run(KUBECTL, "get", *CRDS, "--ignore-not-found"):
         pytest.exit("This cluster already has the Bulkhead CRD, which the tests would delete.", returncode=2)
 
     site = Site(image)
     with ExitStack() as cleanup:
-        cleanup.callback(run, KUBECTL, "delete", CRD, "--ignore-not-found")
+        cleanup.callback(run, KUBECTL, "delete", *CRDS, "--ignore-not-found")
         for namespace in (site.system, site.shop, site.reports):
             cleanup.callback(namespace.delete)
         cleanup.callback(site.helm, "uninstall", "bulkheads", "--ignore-not-found")

@@ -13,7 +13,7 @@ from bulkheads_operator.sandbox.programs import HELM, KUBECTL
 from tests.chart.release import CHART, ROOT
 from tests.support.waiting import wait_until
 
-CRD = "crd/bulkheads.bulkheads.dev"
+CRDS = ("crd/bulkheads.bulkheads.dev", "crd/bulkheadoverrides.bulkheads.dev")
 TIMEOUT = "--timeout=180s"
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bulkheads import Bulkhead, Client
 from bulkheads.pool.admin import PoolAdmin
-from bulkheads_operator.decisions.status import condition
+from bulkheads_operator.decisions.formats import condition
 from bulkheads_operator.sandbox import operator_process
 from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from tests.support.waiting import wait_until
@@ -99,8 +98,7 @@ class Site(ExitStack):
         self.admin = self.enter_context(PoolAdmin(redis.url))
         self.client = self.enter_context(Client(redis.url, namespace=namespace))
         self.payments = Bulkhead("payments", client=self.client)
-        context = ssl.create_default_context(cafile=api_server.ca_path)
-        self._opener = build_opener(_DIRECT, HTTPSHandler(context=context))
+        self._opener = build_opener(_DIRECT, HTTPSHandler(context=api_server.tls_context()))
 
     def start_operator(self, *args, url=None, kubeconfig=None, env=None):
         port = self.enter_context(reserved_port())

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bulkheads_operator.sandbox import CRD
+from bulkheads_operator.sandbox import CRD, OVERRIDE_CRD
 
 ROOT = Path(__file__).parents[2]
 MOST = 1_000_000
@@ -57,6 +57,7 @@ def write_status(kubectl, status, **options):
 
 def test_the_sandbox_installs_the_one_source():
     assert CRD.read_bytes() == (ROOT / "crds/bulkheads.yaml").read_bytes()
+    assert OVERRIDE_CRD.read_bytes() == (ROOT / "crds/bulkheadoverrides.yaml").read_bytes()
 
 
 def test_only_the_size_is_required_and_the_rest_has_defaults(submit):
@@ -152,6 +153,7 @@ def test_status_is_kept_whole_and_shown_by_get(kubectl):
     status = {
         "observedGeneration": 1,
         "maxParallelization": 10,
+        "currentLimit": 10,
         "inUse": 7,
         "queued": 3,
         "peakInUse": 9,
@@ -163,8 +165,20 @@ def test_status_is_kept_whole_and_shown_by_get(kubectl):
     bulkhead = stored(kubectl)
     assert (bulkhead["status"], bulkhead["metadata"]["generation"]) == (status, 1)
     header, row = (line.split() for line in kubectl("get", "bh").stdout.splitlines())
-    assert header == ["NAME", "LIMIT", "QUEUE-LIMIT", "MODE", "IN-USE", "QUEUED", "READY", "AGE"]
-    assert row[:-1] == ["payments", "10", "20", "Enforce", "7", "3", "True"]
+    assert header == [
+        "NAME",
+        "LIMIT",
+        "QUEUE-LIMIT",
+        "MODE",
+        "IN-USE",
+        "QUEUED",
+        "READY",
+        "CURRENT-LIMIT",
+        "OVERRIDE",
+        "UNTIL",
+        "AGE",
+    ]
+    assert row[:-1] == ["payments", "10", "20", "Enforce", "7", "3", "True", "10"]
 
 
 def test_status_has_at_most_twenty_holders_and_one_condition_of_a_type(kubectl):
@@ -175,14 +189,15 @@ def test_status_has_at_most_twenty_holders_and_one_condition_of_a_type(kubectl):
     assert "status.conditions[1]: Duplicate" in refused.stderr
 
 
-def test_explain_describes_every_field(api_server):
+@pytest.mark.parametrize("crd", [CRD, OVERRIDE_CRD], ids=lambda path: path.stem)
+def test_explain_describes_every_field(api_server, crd):
     def undescribed(schema):
         for name, field in schema.get("items", schema).get("properties", {}).items():
             if "description" not in field:
                 yield name
             yield from undescribed(field)
 
-    schema = yaml.safe_load(CRD.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    schema = yaml.safe_load(crd.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     # The API server describes these three itself.
     assert list(undescribed(schema)) == ["apiVersion", "kind", "metadata"]
     assert "silent process" in api_server.kubectl("explain", "bh.spec.lease").stdout

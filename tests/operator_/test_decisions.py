@@ -10,9 +10,11 @@ from bulkheads import Limits, spec
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin
 from bulkheads.pool.identity import Identity
 from bulkheads.pool.state import Process
+from bulkheads_operator.decisions.formats import condition
+from bulkheads_operator.decisions.holders import MAX_HOLDERS
 from bulkheads_operator.decisions.plan import Owner, plan_enforcement
 from bulkheads_operator.decisions.resource import Resource
-from bulkheads_operator.decisions.status import MAX_HOLDERS, Finding, assess, condition, desired_status
+from bulkheads_operator.decisions.status import Finding, assess, desired_status
 from bulkheads_operator.sandbox import CRD
 
 SCHEMA = yaml.safe_load(CRD.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]

@@ -90,6 +90,8 @@ def test_metrics_follow_the_pool_and_are_all_documented(site, operator):
         "in_use": 1,
         "queued": 0,
         "peak_in_use": 2,
+        "peak_demand": 3,
+        "overridden": 0,
         "ready": 1,
         "observing": 0,
         "admitted_total": 3,

@@ -4,7 +4,7 @@ import pytest
 
 from bulkheads_operator.cluster import Cluster
 from bulkheads_operator.reader import Reader
-from bulkheads_operator.store import Store
+from bulkheads_operator.store import OverrideStore, Store
 
 
 class SlowCluster(Cluster):
@@ -34,7 +34,7 @@ def store():
 
 @pytest.fixture
 def reader(cluster, store):
-    reader = Reader(cluster, store)
+    reader = Reader(cluster, store, OverrideStore(on_edit=lambda name: None))
     reader.read_all()
     return reader
 

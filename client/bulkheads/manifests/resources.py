@@ -31,6 +31,11 @@ def is_bulkhead(resource: object) -> bool:
     version, kind = resource.get("apiVersion"), resource.get("kind")
     if not (isinstance(version, str) and isinstance(kind, str)):
         raise ValueError(f"apiVersion and kind are required; a Bulkhead's are {API_VERSION} and Bulkhead")
+    if kind.lower() == "bulkheadoverride":
+        raise ValueError(
+            "a BulkheadOverride needs the operator, which ends it on time: "
+            "create it with kubectl, or change the Bulkhead itself here"
+        )
     # A near miss is a mistake, and passing over it would leave the old limits in force.
     is_meant = kind.lower() == "bulkhead" or version.lower().startswith("bulkheads.")
     if is_meant and (version, kind) != (API_VERSION, "Bulkhead"):

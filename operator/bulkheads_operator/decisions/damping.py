@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from bulkheads_operator.decisions.formats import condition
 from bulkheads_operator.decisions.resource import Json
-from bulkheads_operator.decisions.status import Finding, Reason, condition
+from bulkheads_operator.decisions.status import Finding, Reason
 
 # A shorter outage of Redis, in seconds, does not reach the status.
 _MIN_OUTAGE = 1.5

@@ -1,5 +1,6 @@
 """The write, if any, that brings a pool in step with its resource."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from bulkheads.pool.admin import ABSENT, Change
@@ -15,16 +16,20 @@ class Owner:
     id: str
     predecessors: frozenset[str] = frozenset()
     """The owners whose pools it may take over."""
+    owns_redis: bool = False
+    """No other installation uses this Redis, so a pool that names another owner was altered."""
 
     def origin_of(self, resource: Resource) -> Origin:
-        return Origin(self.id, resource.uid, resource.generation)
+        mark = resource.override.mark if resource.override else ""
+        return Origin(self.id, resource.uid, resource.generation, mark)
 
     def owns(self, pool: PoolState) -> bool:
         return pool.origin.owner == self.id
 
     def must_leave_alone(self, pool: PoolState) -> bool:
         """A tombstone is free for anyone, and so is a pool that was set by hand."""
-        return not pool.deleted and pool.origin.owner not in {self.id, "", *self.predecessors}
+        is_free = pool.deleted or self.owns_redis
+        return not is_free and pool.origin.owner not in {self.id, "", *self.predecessors}
 
 
 def plan_enforcement(
@@ -42,11 +47,50 @@ def plan_enforcement(
     if pool.deleted:
         return Change(name, limits, origin, pool.revision)
     if pool.origin.owner not in (owner.id, ""):
-        # Only a tombstone changes hands, so the pool is first given up in its old owner's name.
-        return Change(name, limits, pool.origin, pool.revision, "delete")
+        return Change(name, limits, origin, pool.revision, "repair")
     if pool.origin == origin and pool.status.limits == limits:
         return None
     return Change(name, limits, origin, pool.revision)
+
+
+def plan_rebuild(owner: Owner, resource: Resource, last_seen: PoolState | None) -> Change | None:
+    """For a pool that cannot be read, and so does not say whose it is."""
+    is_ours = owner.owns_redis or (last_seen is not None and owner.owns(last_seen))
+    # A newer replica may have written a limit that this one does not know, and must not drop.
+    if not is_ours or resource.limits is None or resource.has_unknown_fields:
+        return None
+    return Change(resource.name, resource.limits, owner.origin_of(resource), ABSENT, "rebuild")
+
+
+def alteration(
+    owner: Owner,
+    earlier: Resource | None,
+    resource: Resource,
+    pool: PoolState,
+    override_uids: Collection[str],
+) -> str | None:
+    """Say what is wrong with the pool, if no operator can have left it so.
+
+    `earlier` was known before the pool was read, and `resource` was read after it. `override_uids` are
+    those of all overrides, recently deleted ones too.
+    """
+    origin = pool.origin
+    if origin == owner.origin_of(resource) and not pool.deleted:
+        return f"other limits ({pool.status.limits}, mode: {pool.status.limits.mode})"
+    if not (earlier and earlier.uid == resource.uid and earlier.was_enforced):
+        return None
+    if origin.owner in owner.predecessors:
+        return None
+    if origin.owner != owner.id:
+        return f"the owner {origin.owner!r:.100}"
+    if origin.uid != resource.uid:
+        return f"the uid {origin.uid!r:.100}"
+    if not earlier.enforced_generation <= origin.generation <= resource.generation:
+        return f"the generation {origin.generation}"
+    override_uid = origin.override.partition("/")[0]
+    if override_uid not in ("", earlier.status.get("override", {}).get("uid"), *override_uids):
+        return f"the override {origin.override!r:.100}"
+    return "the mark of a deleted pool" if pool.deleted else None
 
 
 def plan_removal(owner: Owner, name: str, pool: PoolState | None, deleted: Resource | None) -> Change | None:
@@ -67,12 +111,22 @@ def needs_no_confirmation(
     deleted: Resource | None,
     pool: PoolState | None,
     last_seen: PoolState | None,
+    known_overrides: Collection[str],
 ) -> bool:
-    """Whether a plan is safe though the API server cannot say if our copy of the resource is current."""
+    """Whether a plan is safe though the API server cannot say if our copy of the resource is current.
+
+    `known_overrides` are the marks of its overrides, those that have ended too.
+    """
     if resource is None:
         # A uid that was deleted does not come back.
         return bool(deleted and pool and pool.origin.uid == deleted.uid)
-    if pool or last_seen is None or last_seen.deleted or not owner.owns(last_seen):
+    # It is safe if our copy is at least as new as what the pool has, or had before Redis lost it.
+    latest = pool or last_seen
+    if latest is None or latest.deleted or not owner.owns(latest):
         return False
-    # Putting back what Redis has just lost enforces nothing older than before.
-    return last_seen.origin.uid == resource.uid and last_seen.origin.generation <= resource.generation
+    origin = latest.origin
+    is_known = origin.uid == resource.uid and origin.generation <= resource.generation
+    if pool is None:
+        return is_known
+    # An override that we never heard of may still run. If the pool has none, ours may have been deleted.
+    return is_known and (origin.override in known_overrides if origin.override else not resource.override)

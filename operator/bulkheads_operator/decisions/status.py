@@ -1,17 +1,18 @@
 """What a Bulkhead's status should say."""
 
-from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 
 from bulkheads.pool.state import PoolState
 from bulkheads.transport.failures import RedisFailure
+from bulkheads_operator.decisions import holders, overrides
+from bulkheads_operator.decisions.formats import fit, with_conditions
 from bulkheads_operator.decisions.plan import Owner
-from bulkheads_operator.decisions.resource import Json, Resource
+from bulkheads_operator.decisions.resource import GROUP, Json, Resource
 
-MAX_HOLDERS = 20
+_MAX_LABEL_LENGTH = 63
 _MAX_MESSAGE_LENGTH = 900  # an Event's message may have 1024 bytes
-USE_FIELDS = ("inUse", "queued", "peakInUse", "overLimit", "holders")
+USE_FIELDS = ("inUse", "queued", "peakInUse", "overLimit", "holders", "oldestHolders")
 
 
 class Reason(StrEnum):
@@ -47,7 +48,7 @@ def assess(
     """Judge a resource for which no write is left to try."""
     if isinstance(pool, RedisFailure):
         reason = Reason.REDIS_REFUSED if pool.misconfigured else Reason.REDIS_UNAVAILABLE
-        return Finding(resource, None, Problem(reason, _fit(str(pool), _MAX_MESSAGE_LENGTH)))
+        return Finding(resource, None, Problem(reason, fit(str(pool), _MAX_MESSAGE_LENGTH)))
     if resource.limits is None or pool is None:
         message = f"This operator cannot read the spec, and may need an upgrade: {resource.spec_error}"
         return Finding(resource, None, Problem(Reason.INVALID_SPEC, message))
@@ -60,42 +61,39 @@ def assess(
     return Finding(resource, pool, Problem(Reason.EVICTION_RISK, eviction_risk) if eviction_risk else None)
 
 
-def desired_status(finding: Finding, now: str) -> Json:
+def desired_status(finding: Finding, now: str, listing: holders.Listing | None = None) -> Json:
     resource, pool = finding.resource, finding.pool
-    if pool is None:
+    if pool is None or resource.declared is None:
         # Use that cannot be read is left out rather than left stale.
         status = {field: value for field, value in resource.status.items() if field not in USE_FIELDS}
     else:
         status = {
             "observedGeneration": resource.generation,
-            "maxParallelization": pool.status.max_parallelization,
-            "maxQueueing": pool.status.max_queueing,
+            "maxParallelization": resource.declared.max_parallelization,
+            "maxQueueing": resource.declared.max_queueing,
+            "currentLimit": pool.status.max_parallelization,
+            "selector": _selector(resource),
             "inUse": pool.status.in_use,
             "queued": pool.status.queued,
             "peakInUse": pool.status.peak_in_use,
             "overLimit": pool.status.over_limit,
+            "revoked": pool.reclaimed["revoked"],
         }
-        if holders := _holders(pool):
-            status["holders"] = holders
-    ours = [_stamp(resource, kind, now, *verdict) for kind, verdict in _verdicts(finding).items()]
-    others = [each for each in resource.status.get("conditions", ()) if each["type"] not in _KINDS]
-    return {**status, "conditions": ours + others}
-
-
-def condition(status: Json, kind: str) -> Json:
-    """Empty if the status has no such condition."""
-    return next((each for each in status.get("conditions", ()) if each["type"] == kind), {})
+        optional = {
+            "override": resource.override and overrides.summary(resource.override),
+            "holders": holders.by_pod(pool),
+            "oldestHolders": holders.oldest(resource.status, pool, listing, now),
+            "lastRevokedPod": fit(pool.last_revoked.pod, holders.MAX_POD_LENGTH),
+        }
+        status |= {field: value for field, value in optional.items() if value}
+    return {**status, "conditions": with_conditions(resource, _verdicts(finding), now)}
 
 
 def only_use_differs(old: Json, new: Json) -> bool:
     return all(old.get(field) == new.get(field) for field in old.keys() | new if field not in USE_FIELDS)
 
 
-_KINDS = ("Ready", "Draining")
-_Verdict = tuple[str, Reason, str]
-
-
-def _verdicts(finding: Finding) -> dict[str, _Verdict]:
+def _verdicts(finding: Finding) -> dict[str, tuple[str, str, str]]:
     pool, problem = finding.pool, finding.problem
     if problem:
         ready = ("False", problem.reason, problem.message)
@@ -109,35 +107,10 @@ def _verdicts(finding: Finding) -> dict[str, _Verdict]:
         draining = ("True", Reason.ABOVE_LIMIT, "More slots are in use than the limit, until actions end")
     else:
         draining = ("False", Reason.NOT_DRAINING, "No excess is waiting to drain")
-    return dict(zip(_KINDS, (ready, draining), strict=True))
+    return {"Ready": ready, "Draining": draining}
 
 
-def _stamp(resource: Resource, kind: str, now: str, status: str, reason: Reason, message: str) -> Json:
-    previous = condition(resource.status, kind)
-    return {
-        "type": kind,
-        "status": status,
-        "reason": reason.value,
-        "message": message,
-        "lastTransitionTime": previous["lastTransitionTime"] if previous.get("status") == status else now,
-        "observedGeneration": resource.generation,
-    }
-
-
-def _holders(pool: PoolState) -> list[Json]:
-    if not pool.processes:
-        return []
-    slots: Counter[tuple[str, str]] = Counter()
-    for process in pool.processes:
-        slots[_fit(process.identity.pod, 253), _fit(process.identity.namespace, 63)] += process.in_use
-    largest = sorted((-in_use, pod, namespace) for (pod, namespace), in_use in slots.items() if in_use > 0)
-    return [
-        {"pod": pod, "inUse": -negated} | ({"namespace": namespace} if namespace else {})
-        for negated, pod, namespace in largest[:MAX_HOLDERS]
-    ]
-
-
-def _fit(text: str, length: int) -> str:
-    """Make others' text one that the API server stores unchanged, and that is safe on a terminal."""
-    text = text[:length]
-    return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)
+def _selector(resource: Resource) -> str:
+    """An HPA refuses a target that has none, and two targets whose selectors match the same pod."""
+    name = resource.short_name
+    return f"{GROUP}/bulkhead={name if len(name) <= _MAX_LABEL_LENGTH else resource.uid}"

@@ -10,7 +10,8 @@ from functools import partial
 from bulkheads_operator.cluster import ApiError, Cluster, timestamp
 from bulkheads_operator.decisions.damping import Damper
 from bulkheads_operator.decisions.events import Event, events_for
-from bulkheads_operator.decisions.resource import Json, Resource
+from bulkheads_operator.decisions.holders import Listing
+from bulkheads_operator.decisions.resource import Json, Object, Resource
 from bulkheads_operator.decisions.status import Finding, desired_status, only_use_differs
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT
 from bulkheads_operator.store import Store
@@ -35,14 +36,14 @@ class Publisher:
         # A name keeps its place when a newer status replaces its own, so each gets its turn.
         self._conditions: dict[str, tuple[Resource, Json]] = {}
         self._uses: dict[str, tuple[Resource, Json]] = {}
-        self._events: deque[tuple[Resource, Event, str]] = deque(maxlen=_MAX_QUEUED_EVENTS)
+        self._events: deque[tuple[Object, Event, str]] = deque(maxlen=_MAX_QUEUED_EVENTS)
         self._damper = Damper()
         self._next_write = self._next_use_write = 0.0
 
-    def offer(self, finding: Finding) -> None:
+    def offer(self, finding: Finding, listing: Listing | None) -> None:
         resource = finding.resource
         held_back = self._damper.holds_back(finding, time.monotonic())
-        status = resource.status if held_back else desired_status(finding, timestamp())
+        status = resource.status if held_back else desired_status(finding, timestamp(), listing)
         with self._changed:
             wanted = None
             if status != resource.status:
@@ -51,6 +52,16 @@ class Publisher:
                     self._changed.notify_all()
                 wanted[resource.name] = resource, status
             self._withdraw(resource.name, keep=wanted)
+
+    def announce(self, subject: Object, event: Event) -> None:
+        """Log an Event, and queue it."""
+        level = logging.WARNING if event.type == "Warning" else logging.INFO
+        is_bulkhead = isinstance(subject, Resource)
+        context = {"bulkhead" if is_bulkhead else "override": subject.name, "reason": event.reason}
+        label = subject.name if is_bulkhead else f"override {subject.name}"
+        log.log(level, "%s: %s", label, event.message, extra=context)
+        with self._changed:
+            self._events.append((subject, event, timestamp()))
 
     def forget(self, name: str) -> None:
         self._damper.forget(name)
@@ -102,8 +113,4 @@ class Publisher:
         self._store.update(written)
         self._damper.note_written(resource.name, status)
         for event in events_for(resource, status):
-            level = logging.WARNING if event.type == "Warning" else logging.INFO
-            context = {"bulkhead": resource.name, "reason": event.reason}
-            log.log(level, "%s: %s", resource.name, event.message, extra=context)
-            with self._changed:
-                self._events.append((resource, event, timestamp()))
+            self.announce(resource, event)

@@ -3,27 +3,35 @@
 from bulkheads.pool.admin import Change, PoolAdmin
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT
-from bulkheads_operator.store import Store
+from bulkheads_operator.store import OverrideStore, Store
 from bulkheads_operator.work_queue import WorkQueue
 
 
 class Resizer:
     def __init__(
-        self, owner: Owner, store: Store, to_resize: WorkQueue, to_check: WorkQueue, pools: PoolAdmin
+        self,
+        owner: Owner,
+        store: Store,
+        overrides: OverrideStore,
+        to_resize: WorkQueue,
+        to_check: WorkQueue,
+        pools: PoolAdmin,
     ) -> None:
         self._owner = owner
         self._store = store
+        self._overrides = overrides
         self._to_resize = to_resize
         self._to_check = to_check
         self._pools = pools
 
     def step(self) -> None:
         names = self._to_resize.take(LONGEST_WAIT)
-        # Redis takes these only over a lower generation of the same uid, so a late one does no harm.
+        # Redis takes these only over a lower generation of the same uid, under the same override.
+        # So a late one does no harm.
         self._pools.write_all(
             [
                 Change(resource.name, resource.limits, self._owner.origin_of(resource))
-                for resource in map(self._store.get, names)
+                for resource in map(self._overrides.apply, map(self._store.get, names))
                 if resource and resource.limits
             ]
         )

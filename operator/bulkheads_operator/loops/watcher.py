@@ -1,4 +1,4 @@
-"""Feeds the store from kopf's watch. With only `on.event`, kopf adds no finalizer and no annotation."""
+"""Feeds the stores from kopf's watch. With only `on.event`, kopf adds no finalizer and no annotation."""
 
 import asyncio
 import itertools
@@ -9,9 +9,9 @@ from typing import Any
 import kopf
 
 from bulkheads_operator.cluster import Cluster, load_credentials
-from bulkheads_operator.decisions.resource import API_VERSION, Resource
+from bulkheads_operator.decisions.resource import API_VERSION, Override, Resource
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT, Supervisor
-from bulkheads_operator.store import Store
+from bulkheads_operator.store import OverrideStore, Store
 from bulkheads_operator.telemetry import report_error
 
 NAME = "watch"
@@ -19,9 +19,12 @@ _RETRY_SECONDS = 2.0
 
 
 class Watcher:
-    def __init__(self, cluster: Cluster, store: Store, supervisor: Supervisor) -> None:
+    def __init__(
+        self, cluster: Cluster, store: Store, overrides: OverrideStore, supervisor: Supervisor
+    ) -> None:
         self._cluster = cluster
         self._store = store
+        self._overrides = overrides
         self._supervisor = supervisor
         # Without it, kopf names itself after the user, and fails if the uid is not in /etc/passwd.
         os.environ.setdefault("POD_ID", "bulkheads-operator")
@@ -37,7 +40,10 @@ class Watcher:
     async def _watch(self) -> None:
         registry = kopf.OperatorRegistry()
         kopf.on.login(registry=registry, retries=1)(_login)
-        kopf.on.event(API_VERSION, "bulkheads", registry=registry)(self._on_event)
+        kopf.on.event(API_VERSION, Resource.PLURAL, registry=registry)(self._on_bulkhead)
+        # kopf looks for a CRD only as it starts, so it starts again when this changes.
+        if with_overrides := self._overrides.is_readable:
+            kopf.on.event(API_VERSION, Override.PLURAL, registry=registry)(self._on_override)
         operator = asyncio.create_task(
             kopf.operator(
                 registry=registry,
@@ -47,15 +53,20 @@ class Watcher:
                 namespaces=self._cluster.namespaces,
             )
         )
-        while not (operator.done() or self._supervisor.stopping.is_set()):
+        while with_overrides == self._overrides.is_readable and not (
+            operator.done() or self._supervisor.stopping.is_set()
+        ):
             self._supervisor.heartbeat(NAME)
             await asyncio.wait([operator], timeout=LONGEST_WAIT)
         operator.cancel()
         with suppress(asyncio.CancelledError):
             await operator
 
-    async def _on_event(self, event: Any, **_: Any) -> None:
+    async def _on_bulkhead(self, event: Any, **_: Any) -> None:
         self._store.update(Resource.from_body(event["object"]), deleted=event["type"] == "DELETED")
+
+    async def _on_override(self, event: Any, **_: Any) -> None:
+        self._overrides.update(Override.from_body(event["object"]), deleted=event["type"] == "DELETED")
 
 
 async def _login(**_: Any) -> kopf.ConnectionInfo:

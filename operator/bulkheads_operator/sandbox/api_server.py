@@ -1,4 +1,4 @@
-"""A kube-apiserver and its etcd, with the Bulkhead CRD installed.
+"""A kube-apiserver and its etcd, with the project's CRDs installed.
 
 There are no controllers and no nodes: pods never run, and nothing is garbage-collected.
 """
@@ -21,8 +21,9 @@ from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from bulkheads_operator.sandbox.process import Process
 from bulkheads_operator.sandbox.programs import ETCD, HELM, KUBE_APISERVER, KUBECTL, Program
 
-# In a checkout this is a link to crds/bulkheads.yaml, which a build replaces with the file itself.
+# In a checkout these are links into crds/, which a build replaces with the files themselves.
 CRD = Path(__file__).with_name("crd.yaml")
+OVERRIDE_CRD = Path(__file__).with_name("override-crd.yaml")
 _COMMAND_SECONDS = 100
 
 
@@ -46,8 +47,8 @@ class ApiServer:
             self._write_credentials()
             self.etcd = stack.enter_context(self._etcd(etcd_port, peer_port))
             self.process = stack.enter_context(self._kube_apiserver(etcd_port))
-            self.kubectl("create", "--save-config", "--validate=false", "--filename", CRD)
-            self.process.wait_for(self._serves_bulkheads, "serve the Bulkhead resource")
+            self.kubectl("create", "--save-config", "--validate=false", "-f", CRD, "-f", OVERRIDE_CRD)
+            self.process.wait_for(self._serves_bulkheads, "serve the project's resources")
             self._stack = stack.pop_all()
         return self
 
@@ -62,6 +63,12 @@ class ApiServer:
     def env(self) -> dict[str, str]:
         """The variables that point kubectl, Helm and the client libraries here, as an administrator."""
         return {"KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(self.directory / "kubectl-cache")}
+
+    def tls_context(self) -> ssl.SSLContext:
+        """Trusts this server's CA, and no other."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(self.ca_path)
+        return context
 
     def kubectl(
         self, *args: str | Path, stdin: str | None = None, check: bool = True
@@ -174,13 +181,13 @@ class ApiServer:
         return self._serves("/readyz") and self._serves("/api/v1/namespaces/default")
 
     def _serves_bulkheads(self) -> bool:
-        return self._serves("/apis/bulkheads.dev/v1/bulkheads") and self._serves(
-            "/openapi/v3/apis/bulkheads.dev/v1"
+        group = "/apis/bulkheads.dev/v1"
+        return all(
+            map(self._serves, (f"{group}/bulkheads", f"{group}/bulkheadoverrides", f"/openapi/v3{group}"))
         )
 
     def _serves(self, path: str) -> bool:
-        context = ssl.create_default_context(cafile=self.ca_path)
-        connection = HTTPSConnection(HOST, self.port, timeout=5, context=context)
+        connection = HTTPSConnection(HOST, self.port, timeout=5, context=self.tls_context())
         return _get(connection, path, {"Authorization": f"Bearer {self.token}"})
 
 

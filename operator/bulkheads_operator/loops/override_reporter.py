@@ -1,0 +1,64 @@
+"""Writes each override's status and Events, from the status of its Bulkhead."""
+
+import time
+
+from bulkheads_operator.cluster import ApiError, Cluster
+from bulkheads_operator.decisions.events import events_for_override
+from bulkheads_operator.decisions.overrides import desired_status, is_reported_ended
+from bulkheads_operator.decisions.resource import Override
+from bulkheads_operator.loops.publisher import Publisher
+from bulkheads_operator.loops.supervisor import LONGEST_WAIT, Supervisor
+from bulkheads_operator.reader import Reader
+from bulkheads_operator.store import OverrideStore, Store
+from bulkheads_operator.telemetry import STATUS_WRITES, report_error
+
+NAME = "report-overrides"
+_PAUSE_AFTER_ERROR = 2.0
+
+
+class OverrideReporter:
+    def __init__(
+        self,
+        cluster: Cluster,
+        store: Store,
+        overrides: OverrideStore,
+        reader: Reader,
+        publisher: Publisher,
+        supervisor: Supervisor,
+    ) -> None:
+        self._cluster = cluster
+        self._store = store
+        self._overrides = overrides
+        self._reader = reader
+        self._publisher = publisher
+        self._supervisor = supervisor
+
+    def step(self) -> None:
+        pause = LONGEST_WAIT
+        for override in self._overrides.all():
+            try:
+                if not is_reported_ended(override):
+                    self._report(override)
+            except ApiError as error:
+                report_error("kubernetes", "write an override's status", error)
+                pause = _PAUSE_AFTER_ERROR
+            self._supervisor.heartbeat(NAME)
+        self._overrides.forget_long_deleted()
+        self._supervisor.stopping.wait(pause)
+
+    def _report(self, override: Override) -> None:
+        name = override.bulkhead
+        bulkhead = self._overrides.apply(self._store.get(name))
+        if desired_status(override, bulkhead, time.time()) == override.status:
+            return
+        # The stores may lag: a Bulkhead that came in the same file as its override is not missing.
+        if name:
+            if name not in (found := self._reader.read([name])):
+                return
+            bulkhead = found[name]
+        status = desired_status(override, bulkhead, time.time())
+        if status != override.status and (written := self._cluster.replace_status(override, status)):
+            STATUS_WRITES.inc()
+            self._overrides.update(written)
+            for event in events_for_override(override, status):
+                self._publisher.announce(override, event)
