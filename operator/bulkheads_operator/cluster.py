@@ -1,7 +1,6 @@
 """The operator's requests to the API server, but for kopf's watch. All block, and all are thread-safe."""
 
 import json
-import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -9,17 +8,16 @@ from http import HTTPStatus
 from typing import TypeVar
 
 import urllib3
-from kubernetes import client, config
+from kubernetes import client
 
+from bulkheads_operator.connection import AGENT, CredentialsError, connect
 from bulkheads_operator.decisions.events import Event
 from bulkheads_operator.decisions.resource import API_VERSION, GROUP, Json, Object, Override, Resource
 
 Subject = TypeVar("Subject", Resource, Override)
 
-_AGENT = "bulkheads-operator"
 _TIMEOUT = 5.0
 _PAGE_LENGTH = 200
-_CONNECTIONS = 8
 # The server ends each watch after this long, so a longer silence means that the connection is dead.
 _WATCH_SECONDS = 15
 _MERGE_PATCH = "application/merge-patch+json"
@@ -33,19 +31,6 @@ class ApiError(Exception):
         super().__init__(message)
         self.code = code
         self.details = details or {}
-
-
-def load_credentials() -> client.Configuration:
-    """Read the kubeconfig or the service account afresh. KUBECONFIG comes first, as it does for kubectl."""
-    configuration, kubeconfig = client.Configuration(), os.environ.get("KUBECONFIG") or None
-    try:
-        if "KUBERNETES_SERVICE_HOST" in os.environ and not kubeconfig:
-            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-        else:
-            config.load_kube_config(kubeconfig, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
-    except (config.ConfigException, OSError) as error:
-        raise ApiError(f"found no usable kubeconfig or service account: {error}") from error
-    return configuration
 
 
 def timestamp() -> str:
@@ -135,8 +120,8 @@ class Cluster:
             "type": event.type,
             "reason": event.reason,
             "message": event.message,
-            "source": {"component": _AGENT},
-            "reportingComponent": _AGENT,
+            "source": {"component": AGENT},
+            "reportingComponent": AGENT,
             "firstTimestamp": when,
             "lastTimestamp": when,
             "count": 1,
@@ -227,12 +212,10 @@ def _refusal(code: int, status: Json) -> ApiError:
 
 
 def _connect() -> client.ApiClient:
-    configuration = load_credentials()
-    configuration.retries = False
-    configuration.connection_pool_maxsize = _CONNECTIONS
-    api = client.ApiClient(configuration)
-    api.user_agent = _AGENT
-    return api
+    try:
+        return connect()
+    except CredentialsError as error:
+        raise ApiError(str(error)) from error
 
 
 def _path(plural: str, name: str) -> str:

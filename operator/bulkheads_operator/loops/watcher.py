@@ -3,12 +3,14 @@
 import asyncio
 import itertools
 import os
+import time
 from contextlib import suppress
 from typing import Any
 
 import kopf
 
-from bulkheads_operator.cluster import Cluster, load_credentials
+from bulkheads_operator.cluster import Cluster
+from bulkheads_operator.connection import kopf_session
 from bulkheads_operator.decisions.resource import API_VERSION, Override, Resource
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT, Supervisor
 from bulkheads_operator.store import OverrideStore, Store
@@ -26,6 +28,7 @@ class Watcher:
         self._store = store
         self._overrides = overrides
         self._supervisor = supervisor
+        self._next_login = 0.0
         # Without it, kopf names itself after the user, and fails if the uid is not in /etc/passwd.
         os.environ.setdefault("POD_ID", "bulkheads-operator")
 
@@ -39,7 +42,7 @@ class Watcher:
 
     async def _watch(self) -> None:
         registry = kopf.OperatorRegistry()
-        kopf.on.login(registry=registry, retries=1)(_login)
+        kopf.on.login(registry=registry, retries=1)(self._log_in)
         kopf.on.event(API_VERSION, Resource.PLURAL, registry=registry)(self._on_bulkhead)
         # kopf looks for a CRD only as it starts, so it starts again when this changes.
         if with_overrides := self._overrides.is_readable:
@@ -68,21 +71,11 @@ class Watcher:
     async def _on_override(self, event: Any, **_: Any) -> None:
         self._overrides.update(Override.from_body(event["object"]), deleted=event["type"] == "DELETED")
 
-
-async def _login(**_: Any) -> kopf.ConnectionInfo:
-    """kopf calls this again after a 401. Its own login would prefer a service account to KUBECONFIG."""
-    credentials = load_credentials()
-    scheme, _space, token = (credentials.get_api_key_with_prefix("BearerToken") or "").partition(" ")
-    return kopf.ConnectionInfo(
-        server=credentials.host,
-        ca_path=credentials.ssl_ca_cert,
-        insecure=not credentials.verify_ssl,
-        scheme=scheme or None,
-        token=token.strip() or None,
-        certificate_path=credentials.cert_file,
-        private_key_path=credentials.key_file,
-        proxy_url=credentials.proxy,
-    )
+    async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
+        """Called again after each 401. kopf's own login would prefer a service account to KUBECONFIG."""
+        await asyncio.sleep(self._next_login - time.monotonic())
+        self._next_login = time.monotonic() + _RETRY_SECONDS
+        return kopf_session()
 
 
 def _settings() -> kopf.OperatorSettings:
