@@ -28,11 +28,11 @@ def everywhere(release):
 
 AT_HOME = {
     ("get", "services", "bulkheads-redis"),
-    *((verb, "configmaps", "bulkheads-credentials") for verb in ("get", "watch")),
-    *((verb, "secrets", "bulkheads-redis-password") for verb in ("get", "watch")),
+    *((verb, "configmaps", "bulkheads-credentials") for verb in READ),
+    *((verb, "secrets", "bulkheads-redis-password") for verb in READ),
     *(
         (verb, "secrets", name)
-        for verb in ("get", "watch", "create", "patch", "delete")
+        for verb in (*READ, "create", "patch", "delete")
         for name in ("bulkheads-redis-server", "bulkheads-operator")
     ),
 }

@@ -38,12 +38,13 @@ def test_the_operators_acl_is_the_documented_one_and_allows_all_that_is_needed(r
     shop, reports = release.namespace, new_namespace()
     password = {"password": "any text: \"'#@/ \\ é\n!"}
     release.deploy(clientNamespaces=[shop, reports], clientAccess={reports: [shop]}, redis=password)
-    with release.running(build=build) as (server, _):
+    with release.running(build=build) as (server, operator):
         shops, reporters = release.client_url(shop, server), release.client_url(reports, server)
         create_pools(release.operator_url(server), f"{shop}/a", f"{shop}/b")
         use_fully(shops, release.operator_url(server), f"{shop}/a")
         use_fully(reporters, release.operator_url(server), f"{shop}/b")
         assert server.call("ACL", "LOG") == []
+        assert "Cannot watch" not in operator.log()
         assert "NOPERM" in refusal(shops, reports)
         assert "cmdstat_acl|setuser" not in server.info("commandstats")  # It started with all that it needs.
     acl = release.secret("bulkheads-redis-server")["users.acl"].replace(shop, "shop")

@@ -86,24 +86,24 @@ subjects:
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [{{ $name }}-credentials]
-  verbs: [get, watch]
+  verbs: [get, list, watch]
 {{- with .Values.externalRedis.existingSecret }}
 # Copy the clients' URLs from it.
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ quote . }}]
-  verbs: [get, watch]
+  verbs: [get, list, watch]
 {{- else }}
 # Keep the passwords. Some clusters let only those who may delete an object name its owner.
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ $name }}-redis-server, {{ $name }}-operator]
-  verbs: [get, watch, create, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
 # Follow redis.password.
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ $name }}-redis-password]
-  verbs: [get, watch]
+  verbs: [get, list, watch]
 # Name this Service as the passwords' owner, so that they go when the bundled Redis does.
 - apiGroups: [""]
   resources: [services]

@@ -62,6 +62,11 @@ class CredentialsApi(Cluster):
         found = self._request("GET", "/api/v1/namespaces", query=query, accept=_METADATA_LIST)["items"]
         return {each["metadata"]["name"]: each["metadata"] for each in found or ()}
 
+    def present_version(self, path: str, selection: Mapping[str, str]) -> str:
+        """Where to start a watch. Some servers refuse one that names no version."""
+        found = self._request("GET", path, query={**selection, "limit": 1}, accept=_METADATA_LIST)
+        return str(found["metadata"]["resourceVersion"])
+
     def pods(self, namespace: str) -> Iterator[Json]:
         query: Json = {"limit": _PAGE_LENGTH, "continue": ""}
         while True:

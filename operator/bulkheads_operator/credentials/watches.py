@@ -38,9 +38,7 @@ class Watches:
             if watched in self._wanted:
                 self._watch(watched)
         except ApiError as error:
-            # Starting again from the present does not tell of what was deleted meanwhile.
             self._versions[watched], pause = "", _RETRY_AFTER_ERROR
-            self.changed.set()
             if error.code != HTTPStatus.GONE:
                 report_error("kubernetes", f"watch {' '.join(watched)}", error)
         self._supervisor.stopping.wait(pause)
@@ -48,6 +46,9 @@ class Watches:
     def _watch(self, watched: Watched) -> None:
         path, name = watched
         selection = by_name(name) if name else {}
+        if not self._versions[watched]:
+            self._versions[watched] = self._api.present_version(path, selection)
+            self.changed.set()  # Anything may have happened while nobody watched.
         for event_type, metadata in self._api.watch_metadata(path, self._versions[watched], selection):
             self._versions[watched] = metadata["resourceVersion"]
             if event_type != "BOOKMARK":
