@@ -32,7 +32,8 @@ metadata:
     helm.sh/resource-policy: keep
     bulkheads.dev/installation: {{ $.Release.Namespace }}/{{ $.Release.Name }}
 data:
-  {{- toYaml $secret.data | nindent 2 }}
+  {{- /* Accounts from before a rollback are not what the running pods have. */}}
+  {{- omit $secret.data "accounts.json" | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- end }}
