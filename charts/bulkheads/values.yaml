@@ -104,7 +104,7 @@ redis:
   replicas: 1
   tls:
     # A Secret in the release's namespace with tls.crt, tls.key and ca.crt. Naming one makes Redis and Sentinel
-    # serve TLS only. docs/redis.md lists the names that the certificate needs.
+    # serve TLS only. docs/bundled-redis.md lists the names that the certificate needs.
     existingSecret: ""
   # Redis refuses writes, other than those of the pools, above this share of its container's memory limit.
   # The rest is for connections, and for the second copy of the data that a replica has while it catches up.
