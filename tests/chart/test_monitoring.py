@@ -7,13 +7,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlencode
 
 import pytest
+import redis
 import yaml
 
 from bulkheads import Bulkhead, BulkheadError, Client
 from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from bulkheads_operator.sandbox.process import Process
 from bulkheads_operator.sandbox.programs import Program
-from tests.chart.release import CHART, apply_bulkhead, http_get
+from tests.chart.release import CHART, ROOT, apply_bulkhead, http_get
+from tests.operator_.overrides import override_manifest
 from tests.support.waiting import wait_until
 
 PROMETHEUS = Program("prometheus", "2.34.0", "prometheus")
@@ -65,7 +67,7 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
     release.deploy(clientNamespaces=[namespace], watchNamespaces=[namespace])
     specs = {
         "healthy": {"maxParallelization": 5},
-        "paused": {"maxParallelization": 0},
+        "paused": {"maxParallelization": 5},
         "observed": {"maxParallelization": 0, "mode": "Observe"},
         "stuck": {"maxParallelization": 1, "maxQueueing": 1},
         "overheld": {"maxParallelization": 1000, "maxHold": "1s"},
@@ -73,9 +75,11 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
     for name, spec in specs.items():
         apply_bulkhead(release.api, f"{namespace}/{name}", **spec)
 
+    override = override_manifest(bulkhead="paused", maxParallelization=0)
+    release.api.kubectl("create", "--namespace", namespace, "--filename=-", stdin=json.dumps(override))
+
     with ExitStack() as stack:
-        server = stack.enter_context(release.redis())
-        operator = stack.enter_context(release.operator(server))
+        server, operator = stack.enter_context(release.running())
         query = stack.enter_context(prometheus(tmp_path / "prometheus", operator.port))
         threads = stack.enter_context(ThreadPoolExecutor())
         client = stack.enter_context(Client(release.client_url(namespace, server), namespace=namespace))
@@ -106,9 +110,23 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
             {
                 ("BulkheadRejecting", "stuck"),
                 ("BulkheadStuck", "stuck"),
+                ("BulkheadPaused", "paused"),
                 ("BulkheadLosingHolders", "overheld"),
             },
             with_traffic,
+        )
+        # The documented query for a size, under Enforce: one call holds the only slot, and one waits.
+        sizing = re.search(r"held nobody back.*\n(.*)", (ROOT / "docs" / "metrics.md").read_text())[1]
+        assert {"bulkhead_namespace": namespace, "bulkhead": "stuck"} in query(f"{sizing} == 2")
+
+        def with_bad_logins():
+            with suppress(redis.AuthenticationError), redis.Redis(HOST, server.port, password="old") as login:
+                login.ping()
+            return {alert for alert in firing() if alert[1] is None}
+
+        server.call("CONFIG", "SET", "maxmemory", int(server.info("memory")["used_memory"]) * 11 // 10)
+        wait_for(
+            {("BulkheadsRedisRefusingLogins", None), ("BulkheadsRedisMemoryHigh", None)}, with_bad_logins
         )
         server.kill()
         outage = {("BulkheadsRedisUnreachable", None), ("BulkheadsOperatorErrors", None)}

@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: No replica of {{ $labels.job }} can reach Redis.
           description: Clients probably cannot either, and answer new calls as their when_unavailable says.
+      - alert: BulkheadsRedisRefusingLogins
+        # One mistyped password stays below this. A client that is locked out tries again and again.
+        expr: max by (namespace, job) (increase(bulkheads_redis_refused_logins_total[10m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: The Redis of {{ $labels.job }} refuses logins.
+          description: A client has a wrong or retired password, though every Bulkhead may be Ready. Redis's ACL LOG names it.
+      - alert: BulkheadsRedisMemoryHigh
+        expr: max by (namespace, job) (bulkheads_redis_memory_used_bytes / (bulkheads_redis_memory_max_bytes > 0)) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The Redis of {{ $labels.job }} uses {{ $value | humanizePercentage }} of its maxmemory.
+          description: Give it more memory, or find what fills it with redis-cli --memkeys.
       - alert: BulkheadsOperatorErrors
         expr: sum by (namespace, job, source) (rate(bulkheads_operator_errors_total[5m])) > 0
         for: 15m
@@ -40,16 +54,25 @@ groups:
         annotations:
           summary: "{{ $labels.bulkhead_namespace }}/{{ $labels.bulkhead }} rejects more than a tenth of its calls."
           description: Either its limits are too low for the load, or what it protects has slowed down.
+      - alert: BulkheadPaused
+        # Short pauses that follow one another count as a long one.
+        expr: max by (bulkhead_namespace, bulkhead, cause) (avg_over_time(bulkhead_paused[4m])) > 0.5
+        for: 13m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.bulkhead_namespace }}/{{ $labels.bulkhead }} has been paused for a long time: {{ $labels.cause }}."
+          description: No call starts. kubectl get bulkhead shows a limit of 0 and the override that set it. Recoveries that go on mean that Redis keeps restarting or failing over.
       - alert: BulkheadStuck
+        # Waiters time out, so the queue may be empty at some scrapes.
         expr: |
-          max by (bulkhead_namespace, bulkhead) (bulkhead_queued) > 0
+          max by (bulkhead_namespace, bulkhead) (max_over_time(bulkhead_queued[2m])) > 0
           and max by (bulkhead_namespace, bulkhead) (rate(bulkhead_admitted_total[5m])) == 0
-          and max by (bulkhead_namespace, bulkhead) (bulkhead_max_parallelization) > 0
+          unless max by (bulkhead_namespace, bulkhead) (bulkhead_paused) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.bulkhead_namespace }}/{{ $labels.bulkhead }} has waiters and admits nobody."
-          description: The command `bulkheads holders` shows who holds its permits, and for how long.
+          description: kubectl describe bulkhead shows its oldest holders, and their ages.
       - alert: BulkheadLosingHolders
         expr: |
           max by (bulkhead_namespace, bulkhead, cause) (increase(bulkhead_reclaimed_total{cause!="revoked"}[15m])) > 0
