@@ -20,6 +20,14 @@ def overrides(site):
     return Overrides(site)
 
 
+def allow_on_overrides(site, verbs):
+    """Give the account of `account_without_pods` these rights."""
+    rule = (f"--verb={verbs}", "--resource=bulkheadoverrides,bulkheadoverrides/status")
+    site.kubectl("create", "role", "overrides", *rule)
+    account = f"--serviceaccount={site.namespace}:operator"
+    site.kubectl("create", "rolebinding", "overrides", "--role=overrides", account)
+
+
 def test_a_cut_shows_everywhere_leaves_the_bulkhead_alone_and_ends_when_deleted(site, overrides):
     replicas = [site.start_operator(), site.start_operator()]
     site.apply(maxParallelization=10, maxQueueing=5)
@@ -73,6 +81,21 @@ def test_it_ends_to_the_second_though_another_operator_began_it(site, overrides,
     overrides.patch(duration="1h")
     overrides.wait_state("Active")
     assert site.pool().status.max_parallelization == 0
+
+
+def test_an_extension_that_the_watch_missed_is_found_before_the_old_end(site, overrides):
+    kubeconfig = site.account_without_pods()
+    allow_on_overrides(site, "get,list,patch")
+    site.apply(maxParallelization=1, maxQueueing=1, wait=False)
+    # It would end before the operator's second list.
+    overrides.create(maxParallelization=0, duration="10s")
+    site.start_operator(kubeconfig=kubeconfig)
+    overrides.wait_state("Active")
+    waiter = site.enqueue()
+    overrides.patch(duration="1h")
+    wait_until(lambda: time.time() > overrides.created_at() + 10.5, interval=0.1)
+    assert not waiter.done()
+    overrides.wait_state("Active")
 
 
 def test_one_that_ran_out_while_no_operator_ran_never_applies(site, overrides):
@@ -138,15 +161,12 @@ def test_a_role_from_before_overrides_still_serves_bulkheads_and_gains_them_with
     site.patch(maxParallelization=6)
     assert operator.process.log().count("cannot read BulkheadOverrides") == 1
 
-    rule = ("--verb=get,list,watch,patch", "--resource=bulkheadoverrides,bulkheadoverrides/status")
-    site.kubectl("create", "role", "overrides", *rule)
-    account = f"--serviceaccount={site.namespace}:operator"
-    site.kubectl("create", "rolebinding", "overrides", "--role=overrides", account)
+    allow_on_overrides(site, "get,list,watch,patch")
     overrides.create(maxParallelization=1)
     overrides.wait_state("Active")
 
 
-def test_a_crd_that_comes_late_is_watched_and_an_override_ends_while_the_api_server_is_down(
+def test_a_crd_that_comes_late_is_watched_and_an_override_ends_while_the_api_server_hangs(
     redis_server, tmp_path
 ):
     with ApiServer(tmp_path / "api") as api, Site(api, "default", redis_server, tmp_path) as site:
@@ -161,7 +181,7 @@ def test_a_crd_that_comes_late_is_watched_and_an_override_ends_while_the_api_ser
         overrides.create(maxParallelization=0, duration="7s")
         overrides.wait_state("Active")
         waiter, until = site.enqueue(), overrides.created_at() + 7
-        api.process.kill()
+        api.process.freeze()
         assert time.time() < until
         waiter.result(15)
         assert 0 <= time.time() - until < 1

@@ -5,7 +5,7 @@ import time
 from bulkheads_operator.cluster import ApiError, Cluster
 from bulkheads_operator.decisions.events import events_for_override
 from bulkheads_operator.decisions.overrides import desired_status, is_reported_ended
-from bulkheads_operator.decisions.resource import Override
+from bulkheads_operator.decisions.resource import Json, Override
 from bulkheads_operator.loops.publisher import Publisher
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT, Supervisor
 from bulkheads_operator.reader import Reader
@@ -14,6 +14,7 @@ from bulkheads_operator.telemetry import STATUS_WRITES, report_error
 
 NAME = "report-overrides"
 _PAUSE_AFTER_ERROR = 2.0
+_LAST_SECONDS = 2.0
 
 
 class OverrideReporter:
@@ -35,10 +36,16 @@ class OverrideReporter:
 
     def step(self) -> None:
         pause = LONGEST_WAIT
-        for override in self._overrides.all():
+        current = [each for each in self._overrides.all() if not is_reported_ended(each)]
+        outdated = [each for each in current if self._desired_status(each) != each.status]
+        # The timer will not stop to ask, so an extension that the watch missed must be found before.
+        ending = [each for each in current if 0 < each.until - time.time() < _LAST_SECONDS]
+        # The stores may lag: a Bulkhead that came in the same file as its override is not missing.
+        confirmed = self._reader.read({each.bulkhead for each in outdated + ending if each.bulkhead})
+        for override in outdated:
             try:
-                if not is_reported_ended(override):
-                    self._report(override)
+                if override.bulkhead in confirmed or override.spec_error:
+                    self._write(override)
             except ApiError as error:
                 report_error("kubernetes", "write an override's status", error)
                 pause = _PAUSE_AFTER_ERROR
@@ -46,18 +53,15 @@ class OverrideReporter:
         self._overrides.forget_long_deleted()
         self._supervisor.stopping.wait(pause)
 
-    def _report(self, override: Override) -> None:
-        name = override.bulkhead
-        bulkhead = self._overrides.apply(self._store.get(name))
-        if desired_status(override, bulkhead, time.time()) == override.status:
+    def _desired_status(self, override: Override) -> Json:
+        bulkhead = self._overrides.apply(self._store.get(override.bulkhead))
+        return desired_status(override, bulkhead, time.time())
+
+    def _write(self, override: Override) -> None:
+        status = self._desired_status(override)
+        if status == override.status or self._overrides.get(override.name) != override:
             return
-        # The stores may lag: a Bulkhead that came in the same file as its override is not missing.
-        if name:
-            if name not in (found := self._reader.read([name])):
-                return
-            bulkhead = found[name]
-        status = desired_status(override, bulkhead, time.time())
-        if status != override.status and (written := self._cluster.replace_status(override, status)):
+        if written := self._cluster.replace_status(override, status):
             STATUS_WRITES.inc()
             self._overrides.update(written)
             for event in events_for_override(override, status):

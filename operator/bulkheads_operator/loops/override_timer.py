@@ -30,16 +30,15 @@ class OverrideTimer:
         running = [each for each in self._overrides.all() if each.until > self._done_until]
         names = self._overridden.take(min([LONGEST_WAIT, *(each.until - time.time() for each in running)]))
         self._done_until = time.time()
-        names |= {each.bulkhead for each in running if each.until <= self._done_until}
+        expired = {each.bulkhead for each in running if each.until <= self._done_until}
 
-        resources = {name: resource for name in names if (resource := self._repairer.desired(name))}
+        resources = {name: resource for name in names | expired if (resource := self._repairer.desired(name))}
         looks = {
             name: Look(resources[name], pool)
             for name, pool in self._pools.inspect_all(resources).items()
             if isinstance(pool, PoolState)
         }
-        self._repairer.repair(
-            {name: look for name, look in looks.items() if self._repairer.has_drifted(name, look)}
-        )
+        drifted = {name: look for name, look in looks.items() if self._repairer.has_drifted(name, look)}
+        self._repairer.repair(drifted, urgent=expired)
         # The checker reports the outcome, and takes over where the pool is missing or the write failed.
         self._to_check.add_all(resources)

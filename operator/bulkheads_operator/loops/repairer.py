@@ -1,7 +1,7 @@
 """Writes the pools that differ from their resources. The checker and the override timer each have one."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin, UnreadablePool, Verdict
@@ -53,15 +53,17 @@ class Repairer:
     def has_drifted(self, name: str, look: Look) -> bool:
         return self._plan(name, look.resource, look) is not None
 
-    def repair(self, drifted: Mapping[str, Look]) -> dict[str, RedisFailure | None]:
+    def repair(
+        self, drifted: Mapping[str, Look], urgent: Collection[str] = ()
+    ) -> dict[str, RedisFailure | None]:
         """Read the resources after the pools' revisions, so that a lagging replica's write cannot land.
 
-        Returns the failure, if any, for each name whose resource could be told.
+        The `urgent` ones are not read if that is safe. Returns the failure, if any, for each name whose
+        resource could be told.
         """
-        resources = self._reader.read(drifted)
-        for name in drifted.keys() - resources.keys():
-            if self._needs_no_confirmation(name, resource := self.desired(name), drifted[name]):
-                resources[name] = resource
+        resources = self._safe_unconfirmed(drifted, drifted.keys() & urgent)
+        resources |= self._reader.read(drifted.keys() - resources.keys())
+        resources |= self._safe_unconfirmed(drifted, drifted.keys() - resources.keys())
         changes, alterations, uids = [], {}, self._overrides.uids()
         for name, resource in resources.items():
             look = drifted[name]
@@ -95,11 +97,18 @@ class Repairer:
             return plan.plan_removal(self._owner, name, look.pool, self._store.get_deleted(name))
         return plan.plan_enforcement(self._owner, resource, look.pool, pool_was_seen=bool(look.last_seen))
 
-    def _needs_no_confirmation(self, name: str, resource: Resource | None, look: Look) -> bool:
-        pool = None if isinstance(look.pool, UnreadablePool) else look.pool
-        marks = {each.mark for each in self._overrides.of(name)}
-        deleted = self._store.get_deleted(name)
-        return plan.needs_no_confirmation(self._owner, resource, deleted, pool, look.last_seen, marks)
+    def _safe_unconfirmed(
+        self, looks: Mapping[str, Look], names: Collection[str]
+    ) -> dict[str, Resource | None]:
+        """The stores' copies of those resources that need no confirmation."""
+        safe = {}
+        for name in names:
+            resource, deleted, look = self.desired(name), self._store.get_deleted(name), looks[name]
+            pool = None if isinstance(look.pool, UnreadablePool) else look.pool
+            marks = {each.mark for each in self._overrides.of(name)}
+            if plan.needs_no_confirmation(self._owner, resource, deleted, pool, look.last_seen, marks):
+                safe[name] = resource
+        return safe
 
     def _warn(self, resource: Resource, alteration: str) -> None:
         POOLS_REPAIRED.inc()
