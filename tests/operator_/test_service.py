@@ -100,7 +100,7 @@ def test_metrics_follow_the_pool_and_are_all_documented(site, operator):
         "hold_seconds_count": 2,
     }
     assert "tenant-1" not in operator.get("/metrics")[1]
-    served = {re.sub("_(bucket|sum|count)$", "", each.name) for each in operator.samples()}
+    served = re.findall(r"^# TYPE (\w+)", operator.get("/metrics")[1], re.MULTILINE)
     documented = re.findall(r"^\| `(bulkhead\w+)", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE)
     assert {name for name in served if name.startswith("bulkhead")} == set(documented)
 
