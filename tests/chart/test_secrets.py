@@ -195,6 +195,17 @@ def test_running_pods_keep_their_passwords_when_the_servers_secret_is_lost(relea
         assert refusal(url, shop) is None
 
 
+def test_an_operator_that_cannot_store_the_passwords_still_serves_the_bulkheads(release):
+    release.deploy(redis={"password": "sixteen characters"})
+    with release.running() as (server, operator):
+        operator.kill()
+        release.api.kubectl("delete", "secret/bulkheads-redis-password", "--namespace", release.namespace)
+        apply_bulkhead(release.api, f"{release.namespace}/payments", maxParallelization=1)
+        with release.operator(server) as operator:
+            release.api.kubectl("wait", "--for=condition=Ready", "bulkhead/payments", "-n", release.namespace)
+            assert "which holds redis.password, is missing" in operator.log()
+
+
 def test_a_secret_of_the_same_name_from_elsewhere_is_left_alone_and_holds_up_no_other(release, new_namespace):
     taken, unlisted, shop = sorted(new_namespace() for _ in range(3))
     for namespace in (taken, unlisted):

@@ -98,13 +98,19 @@ def login_in(url: str, account: str) -> Login | None:
     return Login(int(found[1] or 1), found[2]) if found else None
 
 
-def grant(accounts: Accounts, uids: Mapping[str, str], clients: Collection[str]) -> Accounts:
-    """`uids` has all namespaces. One that is made anew under an old name does not inherit a password."""
+def grant(
+    accounts: Accounts, uids: Mapping[str, str], clients: Collection[str], urls: Mapping[str, str]
+) -> Accounts:
+    """`uids` has all namespaces, and `urls` has what is in each account's Secret.
+
+    A namespace that is made anew inherits no password, unless it has that already, as after a restore.
+    """
     result = {name: accounts[name] for name in (ADMIN, OPERATOR)}
     for namespace, uid in uids.items():
         name = account_of(namespace)
-        if name in accounts and accounts[name].namespace_uid == uid:
-            known = replace(accounts[name], withdrawn=False)
+        known = accounts.get(name)
+        if known and (known.namespace_uid == uid or _has_password(known, login_in(urls.get(name, ""), name))):
+            known = replace(known, namespace_uid=uid, withdrawn=False)
             result[name] = known if namespace in clients else _withdraw(known)
         elif namespace in clients:
             result[name] = Account((Login(1, _new_password()),), uid)
@@ -143,7 +149,8 @@ def accept(accounts: Accounts, now: float) -> Accounts:
 def retire(accounts: Accounts, names: Collection[str]) -> Accounts:
     result = dict(accounts)
     for name in names:
-        old, logins = accounts[name].old, accounts[name].logins
+        logins = accounts[name].logins
+        old = logins[:-1] if accounts[name].withdrawn else accounts[name].old
         lingering = tuple(replace(login, retired=True) for login in old) if name == ADMIN else ()
         result[name] = replace(accounts[name], logins=lingering + logins[len(old) :])
     return result
@@ -161,6 +168,10 @@ def drop_retired_admin_logins(accounts: Accounts, nodes: int, now: float) -> Acc
     logins = accounts[ADMIN].logins
     kept = tuple(each for each in logins if not each.retired or each.generation >= in_every_pod.generation)
     return {**accounts, ADMIN: replace(accounts[ADMIN], logins=kept)}
+
+
+def _has_password(account: Account, login: Login | None) -> bool:
+    return login is not None and any(each.password == login.password for each in account.logins)
 
 
 def _withdraw(account: Account) -> Account:

@@ -60,5 +60,9 @@ def changes(present: Users, wanted: Users) -> list[Command]:
     return commands
 
 
+def ends_admin_password(present: Users, wanted: Users) -> bool:
+    return any(rule.startswith("#") and rule not in wanted[ADMIN] for rule in present.get(ADMIN, ()))
+
+
 def _hash(login: Login) -> str:
     return "#" + hashlib.sha256(login.password.encode()).hexdigest()

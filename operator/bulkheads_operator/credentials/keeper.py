@@ -131,18 +131,22 @@ class Keeper:
         sights = self._look()
         operators = self._api.own_secret(redis.operator_secret)
         server = ServerSecret(self._api, redis.server_secret)
+        if accounts := server.accounts or self.accounts:
+            self._write_own_url(redis, accounts)  # First, so that no trouble below stops the other loops.
         server.create_if_missing(settings)
         if self._api.settings() != settings:
             return True
         namespaces, given = Namespaces.read(self._api, settings), self._given_password(redis)
 
-        accounts = server.accounts or self.accounts
-        if not accounts:
-            ours = {name: each for name, each in present.items() if may_replace(each, settings)}
-            urls = {OPERATOR: url_in(operators), **{account_of(name): url_in(ours[name]) for name in ours}}
+        issued = {
+            account_of(name): url_in(each) for name, each in present.items() if may_replace(each, settings)
+        }
+        issued[OPERATOR] = url_in(operators)
+        # Another replica may have filled the Secret since it was found missing.
+        if not (accounts := server.accounts or self.accounts):
             uids = {name: namespaces.uids[name] for name in namespaces.clients}
-            accounts = accounts_.first_accounts(server.admin_password or given, uids, urls)
-        accounts = accounts_.grant(accounts, namespaces.uids, namespaces.clients)
+            accounts = accounts_.first_accounts(server.admin_password or given, uids, issued)
+        accounts = accounts_.grant(accounts, namespaces.uids, namespaces.clients, issued)
         accounts = accounts_.follow_given_password(accounts, given)
         accounts = accounts_.drop_retired_admin_logins(accounts, len(redis.nodes), time.time())
         server.store(accounts, settings, redis)
@@ -195,13 +199,17 @@ class Keeper:
                     report_error("redis", f"change the ACL of {node.url}", failure)
         return 2 * len(applied) > len(self._nodes.all) and any(each.is_primary for each in applied)
 
-    def _publish_own_url(
-        self, settings: Settings, redis: BundledRedis, accounts: Accounts, present: Secret | None
-    ) -> None:
+    def _write_own_url(self, redis: BundledRedis, accounts: Accounts) -> str:
         # The first login is in every ACL file that a Redis may start from.
         url = self._url(redis, OPERATOR, accounts[OPERATOR].current or accounts[OPERATOR].logins[0])
         _write_privately(self._url_file, url)
         self.has_url.set()
+        return url
+
+    def _publish_own_url(
+        self, settings: Settings, redis: BundledRedis, accounts: Accounts, present: Secret | None
+    ) -> None:
+        url = self._write_own_url(redis, accounts)
         place, owner = (settings.namespace, redis.operator_secret), self._api.service_as_owner(redis.service)
         if write_url(self._api, settings, place, {URL_VARIABLE: url}, owner, present):
             log.info("Wrote the Secret %s/%s", *place)

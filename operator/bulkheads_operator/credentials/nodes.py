@@ -46,13 +46,23 @@ class Node:
         # A container that restarts reads the saved file. The mounted one may be over a minute old.
         commands = [*acl.changes(present, wanted), ("ACL", "SAVE")]
         self._use(lambda connection: list(map(checked, connection.pipeline(commands))))
+        if acl.ends_admin_password(present, wanted):
+            # Redis closes a deleted user's connections, but not those of a deleted password.
+            self.disconnect([each for each in self.clients() if each.user == ADMIN])
 
     def clients(self) -> list[RedisClient]:
-        lines = self._use(lambda connection: connection.ask("CLIENT", "LIST")).decode().splitlines()
+        """All but the replication links and the Sentinels."""
+        lines = (
+            self._use(lambda connection: connection.ask("CLIENT", "LIST"))
+            .decode(errors="replace")
+            .splitlines()
+        )
         described = (dict(field.partition("=")[::2] for field in line.split()) for line in lines)
         return [
             RedisClient(self.url, each["id"], each["user"], each["addr"].rpartition(":")[0].strip("[]"))
             for each in described
+            if not (each["user"] == ADMIN and each["name"].startswith("sentinel-"))
+            and not {"M", "S"} & set(each["flags"])
         ]
 
     def disconnect(self, clients: Sequence[RedisClient]) -> None:
