@@ -2,7 +2,8 @@
 
 The rule for threads: the sessions and the network are touched only inside `Engine.run`, which holds the one
 lock. Any thread may call it, and nothing inside it blocks or runs users' code. Outside it, a caller only
-appends to its session's `arrivals` and `departures`, claims its grant, and waits.
+appends to its session's `arrivals` and `departures`, claims its grant, and waits. It may also glance at the
+ledger to save itself a flush, where a stale view only delays that flush until the next reply or tick.
 
 The background thread is one more caller of `run`. It keeps time, and reads when no caller does.
 """
@@ -192,8 +193,7 @@ class Engine:
         for session in list(self.active):
             session.on_time(now)
             self.flush(session, now)
-            # It stays a moment longer, so that steady callers need not wake the background thread each time.
-            if not session.is_busy(now) and (now >= session.ledger.next_contact or self.closing_cause):
+            if not session.is_busy(now) and (now >= session.ledger.at_risk_until or self.closing_cause):
                 del self.active[session]
 
         has_nothing_to_send = self.obstacle or all(session.is_cut_off for session in self.active)
