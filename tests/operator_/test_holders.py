@@ -59,5 +59,7 @@ def test_an_age_grows_in_coarse_steps_and_an_older_listing_does_not_undo_a_newer
 
     stale = replace(listing, holders=[replace(claim, id="gone", age=60)])
     assert [each["id"] for each in holders.oldest(status, pool, stale, start)] == [claim.id]
+    absurd = replace(listing, holders=[replace(claim, age=1e15)])
+    assert holders.oldest({}, pool, absurd, start)[0]["since"] == "1970-01-01T00:00:00Z"
     too_young = replace(listing, holders=[replace(claim, age=4)])
     assert holders.oldest({}, pool, too_young, start) == []

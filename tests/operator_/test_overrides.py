@@ -17,7 +17,9 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture
 def overrides(site):
-    return Overrides(site)
+    """They go with the test, so no later operator meets them."""
+    yield Overrides(site)
+    site.kubectl("delete", "bho", "--all")
 
 
 def allow_on_overrides(site, verbs):

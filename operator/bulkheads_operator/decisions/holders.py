@@ -63,7 +63,9 @@ def oldest(status: Json, pool: PoolState, listing: Listing | None, now: str) -> 
 
 def _entry(claim: Claim, now: float) -> Json:
     identity = claim.identity
-    entry = {"id": claim.id, "pod": fit(identity.pod, MAX_POD_LENGTH), "since": rfc3339(now - claim.age)}
+    # Any client may have written the ticket, and an error here would stop the check of every pool.
+    since = rfc3339(max(now - claim.age, 0))
+    entry = {"id": claim.id, "pod": fit(identity.pod, MAX_POD_LENGTH), "since": since}
     return entry | (
         {"namespace": fit(identity.namespace, _MAX_NAMESPACE_LENGTH)} if identity.namespace else {}
     )

@@ -1,4 +1,4 @@
-"""The loop of docs/workloads.md. Arguments: the bulkhead, and whether to `handle` SIGTERM."""
+"""A loop like that of docs/workloads.md. Arguments: the bulkhead, and whether to `handle` SIGTERM."""
 
 import signal
 import sys
