@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from bulkheads_operator.decisions.overrides import newest_running
+from bulkheads_operator.decisions.overrides import has_ended, newest_running
 from bulkheads_operator.decisions.resource import Object, Override, Resource
 
 T = TypeVar("T", bound=Object)
@@ -129,7 +129,9 @@ class OverrideStore(Versions[Override]):
         """The resource under the override that is to be in force now, if there is one."""
         if resource is None or resource.name not in self._by_bulkhead:
             return resource
-        return resource.under(newest_running(self.of(resource.name), time.time()))
+        overrides, now = self.of(resource.name), time.time()
+        last_end = max((each.until for each in overrides if not has_ended(each, now)), default=0.0)
+        return resource.under(newest_running(overrides, now), last_end)
 
     def forget_long_deleted(self) -> None:
         horizon = time.monotonic() - _DELETED_OVERRIDE_SECONDS

@@ -10,6 +10,7 @@ from bulkheads import BulkheadRejectedError, Limits
 from bulkheads.pool.admin import Change, Verdict
 from bulkheads_operator.decisions.formats import rfc3339
 from bulkheads_operator.sandbox import OVERRIDE_CRD, ApiServer
+from tests.faults.scene import SLACK
 from tests.operator_.deployment import Site
 from tests.operator_.overrides import Overrides, columns, override_manifest
 from tests.support.waiting import wait_until
@@ -83,6 +84,31 @@ def test_it_ends_to_the_second_though_another_operator_began_it(site, overrides,
     overrides.patch(duration="1h")
     overrides.wait_state("Active")
     assert site.pool().status.max_parallelization == 0
+
+
+@pytest.mark.parametrize("seconds_left", [{"incident": 6}, {"older": 9, "incident": 6}])
+def test_it_ends_on_time_with_no_operator_but_not_before_an_older_one(
+    site, overrides, operator, seconds_left
+):
+    site.apply(maxParallelization=1, maxQueueing=1)
+    for name in seconds_left:
+        overrides.create(name, maxParallelization=0)
+        overrides.wait_state("Active", name)
+    waiter, ends = site.enqueue(), []
+    for name, seconds in seconds_left.items():
+        created = overrides.created_at(name)
+        duration = int(time.time() - created) + seconds
+        overrides.patch(name, duration=f"{duration}s")
+        ends.append(created + duration)
+    overrides.wait_state("Active")
+    operator.process.kill()
+
+    with waiter.result(20):
+        assert 0 <= time.time() - max(ends) < 1 + SLACK
+    assert site.payments.status().max_parallelization == 1
+    site.start_operator()
+    overrides.wait_state("Ended")
+    assert "PoolRepaired" not in [event["reason"] for event in site.events()]
 
 
 def test_an_extension_that_the_watch_missed_is_found_before_the_old_end(site, overrides):

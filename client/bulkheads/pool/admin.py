@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import json
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -41,6 +42,16 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Expiry:
+    """What a pool goes back to by itself, unless it is written again before then."""
+
+    at: float
+    """On this process's wall clock."""
+    limits: Limits
+    origin: Origin
+
+
+@dataclass(frozen=True, slots=True)
 class Change:
     """A write to the pool `namespace/name`."""
 
@@ -54,6 +65,7 @@ class Change:
     """A pool that is absent starts with a recovery, unless it is `new`. `delete` leaves a tombstone, which
     keeps the pool's own limits if it has any, and which `inspect` removes when its time is up. `repair`
     writes whoever the owner is. `rebuild` takes an unreadable pool for an absent one."""
+    expiry: Expiry | None = None
 
 
 class PoolAdmin:
@@ -108,6 +120,7 @@ class PoolAdmin:
                     _encode_origin(change.origin),
                     "" if change.revision is None else change.revision,
                     change.intent,
+                    *_expiry_arguments(change.expiry),
                 ),
             )
             for change in changes
@@ -184,6 +197,14 @@ def _encode_origin(origin: Origin) -> str:
     if not origin.override:
         del stored["override"]
     return json.dumps(stored)
+
+
+def _expiry_arguments(expiry: Expiry | None) -> tuple[str | int, ...]:
+    if expiry is None:
+        return ()
+    # A time from now, because Redis's clock may differ from this one.
+    delay = max(round((expiry.at - time.time()) * 1000), 0)
+    return delay, encode_limits(expiry.limits), _encode_origin(expiry.origin)
 
 
 def _state(name: str, result: bytes | RedisFailure | None) -> PoolState | RedisFailure | None:

@@ -1,9 +1,9 @@
 """The write, if any, that brings a pool in step with its resource."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from bulkheads.pool.admin import ABSENT, Change
+from bulkheads.pool.admin import ABSENT, Change, Expiry
 from bulkheads.pool.state import Origin, PoolState
 from bulkheads.spec import Limits
 from bulkheads_operator.decisions.resource import Resource
@@ -23,6 +23,14 @@ class Owner:
         mark = resource.override.mark if resource.override else ""
         return Origin(self.id, resource.uid, resource.generation, mark)
 
+    def change_to(self, resource: Resource) -> Change | None:
+        """The write of the resource's limits, with no condition yet. None if they cannot be read."""
+        if resource.limits is None or resource.declared is None:
+            return None
+        origin = self.origin_of(resource)
+        expiry = Expiry(resource.overridden_until, resource.declared, replace(origin, override=""))
+        return Change(resource.name, resource.limits, origin, expiry=expiry if resource.override else None)
+
     def owns(self, pool: PoolState) -> bool:
         return pool.origin.owner == self.id
 
@@ -35,31 +43,30 @@ class Owner:
 def plan_enforcement(
     owner: Owner, resource: Resource, pool: PoolState | None, *, pool_was_seen: bool
 ) -> Change | None:
-    name, limits, origin = resource.name, resource.limits, owner.origin_of(resource)
-    if limits is None:
+    if not (change := owner.change_to(resource)):
         return None
     if pool is None:
         # A pool that ever existed may have holders, who must be counted before anyone is admitted.
         lost = resource.was_enforced or pool_was_seen
-        return Change(name, limits, origin, ABSENT, "restore" if lost else "new")
+        return replace(change, revision=ABSENT, intent="restore" if lost else "new")
     if owner.must_leave_alone(pool):
         return None
     if pool.deleted:
-        return Change(name, limits, origin, pool.revision)
+        return replace(change, revision=pool.revision)
     if pool.origin.owner not in (owner.id, ""):
-        return Change(name, limits, origin, pool.revision, "repair")
-    if pool.origin == origin and pool.status.limits == limits:
+        return replace(change, revision=pool.revision, intent="repair")
+    if pool.origin == change.origin and pool.status.limits == change.limits:
         return None
-    return Change(name, limits, origin, pool.revision)
+    return replace(change, revision=pool.revision)
 
 
 def plan_rebuild(owner: Owner, resource: Resource, last_seen: PoolState | None) -> Change | None:
     """For a pool that cannot be read, and so does not say whose it is."""
     is_ours = owner.owns_redis or (last_seen is not None and owner.owns(last_seen))
     # A newer replica may have written a limit that this one does not know, and must not drop.
-    if not is_ours or resource.limits is None or resource.has_unknown_fields:
+    if not is_ours or resource.has_unknown_fields or not (change := owner.change_to(resource)):
         return None
-    return Change(resource.name, resource.limits, owner.origin_of(resource), ABSENT, "rebuild")
+    return replace(change, revision=ABSENT, intent="rebuild")
 
 
 def alteration(

@@ -90,6 +90,8 @@ class Resource(Object):
     limits: Limits | None
     """What Redis is to enforce: the declared limits, under `override` if there is one."""
     override: Override | None = None
+    overridden_until: float = 0.0
+    """When the last of its overrides ends. An older one may outlast the one in force."""
     has_unknown_fields: bool = False
     """The CRD is newer than this operator, and so another replica may be."""
 
@@ -114,10 +116,12 @@ class Resource(Object):
     def was_enforced(self) -> bool:
         return self.enforced_generation >= 0
 
-    def under(self, override: Override | None) -> Resource:
+    def under(self, override: Override | None, until: float) -> Resource:
         if override is None or self.declared is None:
             return self
-        return replace(self, limits=override.applied_to(self.declared), override=override)
+        return replace(
+            self, limits=override.applied_to(self.declared), override=override, overridden_until=until
+        )
 
 
 def _common_fields(body: Json) -> Json:

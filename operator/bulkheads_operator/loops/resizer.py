@@ -1,6 +1,6 @@
 """The fast path: an edit goes to Redis in one call, behind no other work."""
 
-from bulkheads.pool.admin import Change, PoolAdmin
+from bulkheads.pool.admin import PoolAdmin
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT
 from bulkheads_operator.store import OverrideStore, Store
@@ -26,14 +26,9 @@ class Resizer:
 
     def step(self) -> None:
         names = self._to_resize.take(LONGEST_WAIT)
+        resources = filter(None, map(self._overrides.apply, map(self._store.get, names)))
         # Redis takes these only over a lower generation of the same uid, under the same override.
         # So a late one does no harm.
-        self._pools.write_all(
-            [
-                Change(resource.name, resource.limits, self._owner.origin_of(resource))
-                for resource in map(self._overrides.apply, map(self._store.get, names))
-                if resource and resource.limits
-            ]
-        )
+        self._pools.write_all(list(filter(None, map(self._owner.change_to, resources))))
         # The checker reports the outcome, and takes over from a write that failed.
         self._to_check.add_all(names)

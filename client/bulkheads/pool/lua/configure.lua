@@ -1,8 +1,10 @@
 -- Sets a pool's limits, creating it if need be, or marks it as deleted.
 --
 -- ARGV: server, neighbours, the spec, its origin as JSON, the revision that the caller saw (0 for no
---   pool, '' to rely on the generation), and an intent, which admin.py's `Change` explains.
+--   pool, '' to rely on the generation), and an intent, which admin.py's `Change` explains. If the limits are to
+--   expire, there follow the milliseconds until then, and the spec and origin that come next.
 -- Returns 'written', 'unsettled' (written, with upkeep left to do), 'rebuilt', 'conflict' or 'foreign'.
+local FIRST_OF_EXPIRY = 7
 local server, neighbours, new_spec, origin_json, expected, intent = unpack(ARGV)
 local origin = cjson.decode(origin_json)
 
@@ -55,6 +57,7 @@ if not (exists and intent == 'delete') then
 end
 totals.revision = math.max(now, totals.revision + 1)
 totals.deleted = intent == 'delete' and now or nil
+require('expiry').set(unpack(ARGV, FIRST_OF_EXPIRY, FIRST_OF_EXPIRY + 2))
 require('edits').start()
 changes.totals = totals
 settle()

@@ -7,6 +7,7 @@ local function open_pool(server, neighbours, stored)
   if not (stored[1] and stored[2]) then return false end
   local is_readable
   spec_json, totals = stored[1], cmsgpack.unpack(stored[2])
+  if totals.expires and now >= totals.expires then require('expiry').apply() end
   is_readable, spec = pcall(cjson.decode, spec_json)
   if not is_readable or type(spec) ~= 'table' then return false end
   if spec.needs then require('features').check() end
@@ -41,7 +42,7 @@ end
 
 -- When the pool has something to do that no release will bring about, if ever. Replies tell the callers.
 local function next_call_due()
-  return totals.recovery or totals.queued > 0 and (totals.offers_due or totals.grace)
+  return totals.recovery or totals.queued > 0 and (totals.offers_due or totals.grace or totals.expires)
 end
 
 -- Publishes what other sessions must hear, and writes all that has changed.
