@@ -181,10 +181,12 @@ class ApiServer:
         return self._serves("/readyz") and self._serves("/api/v1/namespaces/default")
 
     def _serves_bulkheads(self) -> bool:
-        group = "/apis/bulkheads.dev/v1"
-        return all(
-            map(self._serves, (f"{group}/bulkheads", f"{group}/bulkheadoverrides", f"/openapi/v3{group}"))
-        )
+        group, plurals = "/apis/bulkheads.dev/v1", ("bulkheads", "bulkheadoverrides")
+        if not all(map(self._serves, (f"/openapi/v3{group}", *(f"{group}/{plural}" for plural in plurals)))):
+            return False
+        # Discovery comes last, and kubectl would keep an incomplete answer. This also refreshes its copy.
+        listed = self.kubectl("api-resources", "--api-group=bulkheads.dev", "--output=name", check=False)
+        return len(listed.stdout.split()) == len(plurals)
 
     def _serves(self, path: str) -> bool:
         connection = HTTPSConnection(HOST, self.port, timeout=5, context=self.tls_context())
