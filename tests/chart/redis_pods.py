@@ -140,8 +140,6 @@ class Pod:
 
     def passes(self, container, kind):
         probe = self._containers[container].get(f"{kind}Probe")
-        if probe and "tcpSocket" in probe:
-            return self.passes(container, "liveness") and "Ready to accept" in self.log(container)
         return not probe or self._run(container, probe["exec"]["command"], "probes").wait() == 0
 
     def is_ready(self):

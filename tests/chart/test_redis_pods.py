@@ -15,7 +15,7 @@ from bulkheads import Limits
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin
 from bulkheads.transport.failures import RedisFailure
 from bulkheads_operator.sandbox.process import Process
-from tests.chart.redis_pods import MEMORY_LIMIT, PASSWORD, RedisPods
+from tests.chart.redis_pods import ADDRESSES, MEMORY_LIMIT, PASSWORD, RedisPods
 from tests.e2e.site import script
 from tests.e2e.steady import LIMIT, SPEC, Witness
 from tests.faults.scene import SLACK
@@ -100,14 +100,14 @@ def test_one_pod_needs_a_password_keeps_nothing_on_disk_and_takes_extra_settings
     )
     assert (settings["maxclients"], settings["lazyfree-lazy-user-del"]) == ("500", "yes")
     assert buffers in settings["client-output-buffer-limit"]
-    with redis.Redis("127.0.0.10", pods.port) as stranger, pytest.raises(redis.AuthenticationError):
+    with redis.Redis(ADDRESSES[0], pods.port) as stranger, pytest.raises(redis.AuthenticationError):
         stranger.ping()
 
 
 def test_anybody_may_ask_sentinel_and_nobody_may_command_it(start_pods):
     pods = start_pods()
     wait_until(lambda: "+monitor" in pods.pods[0].log("sentinel"))
-    with redis.Redis("127.0.0.10", pods.sentinel_port, protocol=2) as stranger:
+    with redis.Redis(ADDRESSES[0], pods.sentinel_port, protocol=2) as stranger:
         assert stranger.sentinel_master("bulkheads")["port"] == pods.port
         for command in ("SENTINEL FAILOVER bulkheads", "SENTINEL CONFIG GET *", "SHUTDOWN"):
             with pytest.raises(redis.exceptions.NoPermissionError):
@@ -154,6 +154,18 @@ def test_a_primary_that_crashes_comes_back_as_a_replica(start_pods):
     pods.wait_until_ready()
     assert len(pods.primaries()) == 1
     assert pods.primaries() != [primary]
+
+
+def test_a_sentinel_that_has_stalled_soon_votes_again(start_pods):
+    pods = start_pods(replicas=3)
+    (primary,) = pods.primaries()
+    voter = pods.pods[(primary + 1) % 3]
+    voter.signal("sentinel", signal.SIGSTOP)
+    time.sleep(2.5)  # Sentinel distrusts its clock after 2 s.
+    voter.signal("sentinel", signal.SIGCONT)
+    wait_until(lambda: "+tilt" in voter.log("sentinel"))
+    pods.pods.pop(primary).kill()
+    wait_until(pods.primaries, 15, interval=0.1)
 
 
 def test_one_pod_becomes_three_and_one_again_under_a_caller_with_the_url_of_three(start_pods):
@@ -236,6 +248,22 @@ def test_a_new_password_and_certificate_reach_running_pods_which_can_still_hand_
         pods.start(primary).wait_until_ready()
     assert not seen.refusals
     assert all(pod.log("redis").count("Ready to accept") == 1 for pod in pods.pods.values())
+
+
+def test_a_password_that_is_replaced_in_one_step_stops_working_on_both_servers(start_pods):
+    pods = start_pods()
+    wait_until(lambda: "+monitor" in pods.pods[0].log("sentinel"))
+
+    def accepts(port, user, password):
+        client = redis.Redis(ADDRESSES[0], port, username=user, password=password, retry=None, protocol=2)
+        with suppress(redis.AuthenticationError), client:
+            return client.ping()
+
+    logins = [(pods.port, "default"), (pods.sentinel_port, "admin")]
+    assert all(accepts(*login, PASSWORD) for login in logins)
+    pods.mount_credentials("the next password")
+    wait_until(lambda: not any(accepts(*login, PASSWORD) for login in logins), interval=0.2)
+    assert all(accepts(*login, "the next password") for login in logins)
 
 
 def test_the_mounted_users_are_taken_only_if_they_are_newer_than_the_operators(start_pods):

@@ -94,16 +94,10 @@ spec:
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:
-            {{- if $isReplicated }}
             exec: {command: [sh, /opt/bulkheads/probe.sh, redis-has-the-data]}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 5
-            {{- else }}
-            tcpSocket: {port: redis}
-            periodSeconds: 1
-            failureThreshold: 30
-            {{- end }}
           livenessProbe:
             exec: {command: [sh, /opt/bulkheads/probe.sh, redis-lives]}
             timeoutSeconds: 5

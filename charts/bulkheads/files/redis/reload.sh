@@ -10,12 +10,8 @@ MOST_ROUNDS_ALONE=3
 differ() { [ "$(cksum <"$1")" != "$(cksum <"$2")" ]; }
 
 reload_acl() {
-  current=$(cksum <"$MOUNTED_ACL_FILE")
-  if [ "$current" != "${seen_acl:-}" ]; then
-    wait_for_credentials
-    if take_mounted_acl; then must_load_acl=true; fi
-    seen_acl=$current
-  fi
+  wait_for_credentials
+  if take_mounted_acl; then must_load_acl=true; fi
   [ -n "${must_load_acl:-}" ] || return 0
   with_password "$REDIS_PASSWORD_FILE" cli -h "$LOCALHOST" -p "$REDIS_PORT" acl load >/dev/null ||
     redis acl load >/dev/null || return
@@ -33,12 +29,9 @@ update_what_redis_sends() {
 
 # The passwords with which the other Sentinels may log in to this one.
 update_what_sentinel_accepts() {
-  rules=$(admin_password_rules)
-  [ "$rules" != "${accepted_rules:-}" ] || return 0
-  # $rules is split into words on purpose.
-  own_sentinel acl setuser admin resetpass $rules >/dev/null &&
-    own_sentinel sentinel flushconfig >/dev/null &&
-    accepted_rules=$rules
+  # The rules are split into words on purpose.
+  own_sentinel acl setuser admin resetpass $(admin_password_rules) >/dev/null &&
+    own_sentinel sentinel flushconfig >/dev/null
 }
 
 # The password with which Sentinel logs in to Redis and to the other Sentinels.
@@ -54,7 +47,7 @@ certificate_checksum() { cat "$TLS/tls.crt" "$TLS/tls.key" "$TLS/ca.crt" | cksum
 
 reload_certificate() {
   current=$(certificate_checksum)
-  [ "$current" != "$loaded_certificate" ] || return 0
+  [ "$current" != "$loaded_certificate" ] && redis_answers || return 0
   # This reads all three files, and keeps the old ones if the new ones are not valid.
   redis config set tls-cert-file "$TLS/tls.crt" >/dev/null || return
   # Sentinel reads them only as it starts. The kubelet starts it again.
@@ -65,6 +58,7 @@ reload_certificate() {
 
 # A single pod meets others while redis.replicas changes. If they go and it stays, it must not wait for them.
 forget_departed_pods() {
+  knows_other_sentinels || return 0
   case $(own_sentinel sentinel ckquorum "$SERVICE" 2>&1) in
   NOQUORUM*) rounds_alone=$((${rounds_alone:-0} + 1)) ;;
   *) rounds_alone=0 ;;
@@ -76,19 +70,27 @@ forget_departed_pods() {
   redis replicaof no one >/dev/null
 }
 
+# After a stall or a step of its clock, Sentinel takes part in no failover for 30 s. It has heard from all the
+# others well within 3. No line of its configuration sets this, so it is repeated for one that has restarted.
+shorten_tilt() { own_sentinel sentinel debug tilt-period 3000 >/dev/null 2>&1; }
+
+# Fails unless both servers have the mounted credentials. One that is down does not hold up the other.
+apply_credentials() {
+  redis_answers && reload_acl && update_what_redis_sends
+  redis_status=$?
+  sentinel_answers && update_what_sentinel_accepts && update_what_sentinel_sends || return
+  # This drops the password that was needed for those two steps.
+  update_what_sentinel_accepts && return "$redis_status"
+}
+
 wait_for_credentials
 [ -e "$REDIS_PASSWORD_FILE" ] || cat "$PASSWORD_FILE" >"$REDIS_PASSWORD_FILE"
 if has_tls; then loaded_certificate=$(certificate_checksum); fi
 
 while true; do
-  if redis_answers; then
-    reload_acl
-    update_what_redis_sends
-    if has_tls; then reload_certificate; fi
-  fi
-  if sentinel_answers; then
-    update_what_sentinel_accepts && update_what_sentinel_sends
-    if is_the_only_pod; then forget_departed_pods; fi
-  fi
+  credentials=$(cksum "$MOUNTED_ACL_FILE" "$PASSWORD_FILE")
+  if [ "$credentials" != "${applied:-}" ] && apply_credentials; then applied=$credentials; fi
+  if has_tls; then reload_certificate; fi
+  if is_the_only_pod; then forget_departed_pods; else shorten_tilt; fi
   sleep 2
 done

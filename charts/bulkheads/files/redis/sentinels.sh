@@ -14,6 +14,8 @@ own_address() { cat "$OWN_ADDRESS_FILE"; }
 
 all_addresses() { cat "$ADDRESSES_FILE" 2>/dev/null; }
 
+knows_other_sentinels() { grep -qs '^sentinel known-sentinel' "$SENTINEL_CONFIG"; }
+
 # Sends a command to this pod's Sentinel, as its administrator.
 own_sentinel() {
   with_password "$SENTINEL_PASSWORD_FILE" cli -h "$LOCALHOST" -p "$SENTINEL_PORT" --user admin "$@"
@@ -36,12 +38,11 @@ named_primaries() {
 }
 
 # Prints the ACL rules for the passwords that Sentinel's administrator accepts. They are those of Redis's user
-# `default`. The running Redis is asked too, since it learns of a new one before the mounted files do.
+# `default`, and the one that the caretaker has for it.
 admin_password_rules() {
   {
     sha256sum <"$PASSWORD_FILE"
     sha256sum <"$SENTINEL_PASSWORD_FILE"
     grep '^user default ' "$MOUNTED_ACL_FILE"
-    redis acl getuser default 2>/dev/null
   } | grep -Eo '(^|#)[0-9a-f]{64}' | sed 's/^#*/#/' | sort -u | tr '\n' ' '
 }

@@ -8,7 +8,7 @@
 CONFIG=$STATE/redis.conf
 
 # A single pod has company while redis.replicas changes.
-is_alone() { is_the_only_pod && ! grep -qs '^sentinel known-sentinel' "$SENTINEL_CONFIG"; }
+is_alone() { is_the_only_pod && ! knows_other_sentinels; }
 
 # Sets $primary, if a majority of the Sentinels answer and the primary is another pod. If it is this one, they
 # elect another once Redis has been silent for long enough.
