@@ -1,6 +1,7 @@
 """Doing things to the pods of the bundled Redis."""
 
 import json
+import re
 import subprocess
 
 from bulkheads_operator.sandbox.programs import KUBECTL
@@ -29,6 +30,10 @@ class BundledRedis:
     def primary(self):
         (found,) = (name for name in self.names() if "role:master" in self.cli(name, "info", "replication"))
         return found
+
+    def full_copies(self, pod):
+        """How many times a replica has had to copy all the data of this pod."""
+        return int(re.search(r"sync_full:(\d+)", self.cli(pod, "info", "stats"))[1])
 
     def restarts(self):
         statuses = [each for pod in self._system.pods(PODS) for each in pod["status"]["containerStatuses"]]

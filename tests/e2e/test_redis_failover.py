@@ -12,6 +12,7 @@ pytestmark = pytest.mark.timeout(600)
 @pytest.fixture(scope="module")
 def site(empty_site):
     empty_site.deploy(empty_site.shop, empty_site.reports, redis={"replicas": 3})
+    empty_site.reports.add_pod("tenant", IDLE)
     return empty_site
 
 
@@ -66,6 +67,30 @@ def test_a_rolling_restart_refuses_no_call(site, redis, impatient):
     assert redis.restarts() == 0
 
 
+def test_a_redis_that_a_namespace_has_filled_hands_over_and_is_copied_within_its_memory(
+    site, redis, impatient
+):
+    with impatient.watch("A flood, and deleting the primary") as seen:
+        assert "OOM" in site.reports.ask("tenant", "abuse", "flood")["error"]
+        site.system.kubectl("delete", "pod", redis.primary(), TIMEOUT)
+        redis.wait_until_whole()
+        # A replica that cannot catch up loads a second copy beside its own.
+        primary = redis.primary()
+        replica, *_ = set(redis.names()) - {primary}
+        copies = redis.full_copies(primary)
+        redis.cli(replica, "config", "set", "masteruser", "nobody")
+        redis.cli(replica, "client", "kill", "type", "master")
+        redis.cli(primary, "config", "set", "repl-backlog-size", "16384")
+        redis.cli(primary, "publish", "filler", "x" * 100_000)
+        redis.cli(replica, "config", "set", "masteruser", "")
+        redis.wait_until_whole()
+        assert redis.full_copies(primary) > copies
+        site.reports.ask("tenant", "abuse", "clean up")
+    assert not seen.refusals
+    assert seen.pause <= 5
+    assert redis.restarts() == 0
+
+
 def test_killing_the_primary_costs_at_most_12_s(redis, patient):
     primary = redis.primary()
     with patient.watch("Killing the primary") as seen:
@@ -74,6 +99,15 @@ def test_killing_the_primary_costs_at_most_12_s(redis, patient):
     assert not seen.refusals
     assert seen.pause <= 12
     assert redis.primary() != primary
+
+
+def test_deleting_the_primary_by_force_costs_at_most_12_s(site, redis, patient):
+    """Its replacement starts while it still runs."""
+    with patient.watch("Deleting the primary by force") as seen:
+        site.system.kubectl("delete", "pod", redis.primary(), "--force")
+        redis.wait_until_whole()
+    assert not seen.refusals
+    assert seen.pause <= 12
 
 
 def test_a_primary_that_hangs_and_comes_back_admits_nobody_beside_the_new_one(redis, patient):
@@ -88,7 +122,6 @@ def test_a_primary_that_hangs_and_comes_back_admits_nobody_beside_the_new_one(re
 
 
 def test_an_endless_script_that_has_written_costs_a_failover(site, redis, patient):
-    site.reports.add_pod("tenant", IDLE)
     with patient.watch("An endless script that has written") as seen:
         assert site.reports.ask("tenant", "abuse", "endless script that writes")["seconds"] <= 10
         redis.wait_until_whole()

@@ -89,3 +89,11 @@ def test_with_tls_clients_and_the_operator_verify_redis_through_a_hand_over(site
         redis.wait_until_whole()
     assert not seen.refusals
     assert seen.pause <= 5
+
+
+def test_a_rollout_of_three_pods_finishes_although_it_turns_tls_off(site, steady_caller):
+    deploy(site, replicas=3)
+    wait_for_url(site.shop, "redis+sentinel")
+    with steady_caller(site.shop).watch("Without TLS again") as seen:
+        pass
+    assert not seen.refusals
