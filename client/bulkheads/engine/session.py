@@ -7,7 +7,8 @@ from typing import Any
 
 from hiredis import ReplyError
 
-from bulkheads.engine.ledger import Batch, Ledger
+from bulkheads.engine.batch import Batch
+from bulkheads.engine.ledger import Ledger
 from bulkheads.engine.network import Network
 from bulkheads.engine.pipeline import Pipeline
 from bulkheads.engine.retries import Retries
@@ -179,6 +180,7 @@ class Session:
 
     def detach(self, now: float) -> None:
         pipeline, self.pipeline = self.pipeline, None
+        self.ledger.on_disconnected(now)
         if self.ledger.in_flight:
             self._retry((pipeline and pipeline.broken) or _NO_DECISION, now)
         else:
