@@ -130,9 +130,12 @@ class Cluster:
 
     def _items(self, plural: str, namespace: str | None) -> Iterator[Json]:
         scope = f"namespaces/{namespace}/" if namespace else ""
+        return self._list_in_pages(f"/apis/{API_VERSION}/{scope}{plural}")
+
+    def _list_in_pages(self, path: str) -> Iterator[Json]:
         query: Json = {"limit": _PAGE_LENGTH, "continue": ""}
         while True:
-            page = self._request("GET", f"/apis/{API_VERSION}/{scope}{plural}", query=query)
+            page = self._request("GET", path, query=query)
             yield from page["items"]
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:

@@ -220,6 +220,19 @@ def test_a_secret_of_the_same_name_from_elsewhere_is_left_alone_and_holds_up_no_
         assert release.client_url(taken) == release.client_url(unlisted) == "mine"
 
 
+def test_a_namespace_that_refuses_its_secret_is_reported_and_holds_up_no_other(release, new_namespace):
+    stubborn, shop = sorted(new_namespace() for _ in range(2))
+    release.api.kubectl("create", "quota", "none", "--hard=secrets=0", "--namespace", stubborn)
+    status = '--patch={"status": {"hard": {"secrets": "0"}, "used": {"secrets": "0"}}}'
+    release.api.kubectl("patch", "quota/none", "--subresource=status", status, "--namespace", stubborn)
+    release.deploy(clientNamespaces=[stubborn, shop])
+    with release.running() as (server, operator):
+        assert refusal(release.client_url(shop, server), shop) is None
+        wait_until(lambda: f"give {stubborn} its Secret: the API server answered 403" in operator.log(), 30)
+        release.api.kubectl("delete", "quota", "none", "--namespace", stubborn)
+        assert refusal(release.client_url(stubborn, server), stubborn) is None
+
+
 def test_the_urls_of_an_external_redis_are_copied_and_followed(new_release, new_namespace, redis_server):
     release, shop, reports = new_release(HELM_4), new_namespace(), new_namespace()
     values = {"externalRedis": {"existingSecret": "mine", "key": "url"}, "clientNamespaces": [shop, reports]}

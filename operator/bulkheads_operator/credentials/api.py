@@ -3,9 +3,8 @@
 import base64
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from http import HTTPStatus
 
-from bulkheads_operator.cluster import ApiError, Cluster
+from bulkheads_operator.cluster import Cluster
 from bulkheads_operator.credentials.settings import CLIENT_SECRET, Settings
 from bulkheads_operator.decisions.resource import Json
 
@@ -14,7 +13,6 @@ INSTALLATION = "bulkheads.dev/installation"
 
 _MANAGER = "bulkheads-operator"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_PAGE_LENGTH = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,13 +66,7 @@ class CredentialsApi(Cluster):
         return str(found["metadata"]["resourceVersion"])
 
     def pods(self, namespace: str) -> Iterator[Json]:
-        query: Json = {"limit": _PAGE_LENGTH, "continue": ""}
-        while True:
-            page = self._request("GET", f"/api/v1/namespaces/{namespace}/pods", query=query)
-            yield from page["items"]
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
-                return
+        return self._list_in_pages(f"/api/v1/namespaces/{namespace}/pods")
 
     def service_as_owner(self, name: str) -> Json:
         return _as_owner(self._request("GET", self._own("services", name)))
@@ -97,7 +89,7 @@ class CredentialsApi(Cluster):
         owner: Json | None,
         replaces: Secret | None,
     ) -> Secret:
-        """Raises an ApiError for which `is_conflict` holds if the Secret has changed since `replaces`."""
+        """Raises an ApiError with the code 409 if the Secret has changed since `replaces`."""
         metadata = {
             "namespace": namespace,
             "name": name,
@@ -130,10 +122,6 @@ class CredentialsApi(Cluster):
 def by_name(name: str) -> dict[str, str]:
     """The query with which a right on one name is enough to list or watch."""
     return {"fieldSelector": f"metadata.name={name}"}
-
-
-def is_conflict(error: ApiError) -> bool:
-    return error.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
 
 
 def _as_owner(body: Json) -> Json:

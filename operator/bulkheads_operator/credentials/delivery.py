@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bulkheads.api.client import NAMESPACE_VARIABLE
 from bulkheads.transport.target import URL_VARIABLE
 from bulkheads_operator.cluster import ApiError, timestamp
-from bulkheads_operator.credentials.api import INSTALLATION, CredentialsApi, Secret, is_conflict
+from bulkheads_operator.credentials.api import INSTALLATION, CredentialsApi, Secret
 from bulkheads_operator.credentials.settings import CLIENT_SECRET, Settings
 from bulkheads_operator.decisions.resource import Json
 from bulkheads_operator.telemetry import log, report_error
@@ -74,7 +74,8 @@ class Delivery:
     def __init__(
         self, api: CredentialsApi, settings: Settings, namespaces: Namespaces, present: Mapping[str, Secret]
     ) -> None:
-        self.needs_retry = False
+        self.failures: dict[str, ApiError] = {}
+        """By task. Each is worth another try."""
         self._api = api
         self._settings = settings
         self._namespaces = namespaces
@@ -108,6 +109,4 @@ class Delivery:
     def _note_failure(self, task: str, error: ApiError) -> None:
         if not error.code:
             raise error  # The others would only time out too.
-        self.needs_retry = True
-        if not is_conflict(error):
-            report_error("kubernetes", task, error)
+        self.failures[task] = error

@@ -37,6 +37,8 @@ _RESYNC = 300.0
 _RESYNC_IN_ROTATION = 10.0
 """The administrator's password moves on by the clock."""
 _LONGEST_RETRY = 8.0
+_PASSING_FAILURE = 5.0
+"""A write may lose to another replica's, or come before the admission policy has learnt of its namespace."""
 
 
 class Keeper:
@@ -56,6 +58,7 @@ class Keeper:
         self._sights: dict[str, Sight] = {}
         self._next_round = self._next_look = 0.0
         self._retry_after = _TICK
+        self._failing_since: dict[str, float] = {}
 
     def step(self) -> None:
         try:
@@ -119,10 +122,7 @@ class Keeper:
             else:
                 problem = f"{redis.secret} has neither a key of that name nor externalRedis.clientKey"
                 report_error("kubernetes", f"give {namespace} its Secret", f"the Secret {problem}")
-        delivery = Delivery(self._api, settings, namespaces, present)
-        delivery.withdraw()
-        delivery.hand_out(urls)
-        return delivery.needs_retry
+        return self._deliver(Delivery(self._api, settings, namespaces, present), urls)
 
     def _keep_accounts(self, settings: Settings, redis: BundledRedis, present: Mapping[str, Secret]) -> bool:
         self._redis, self._authority = redis, read_authority(redis)
@@ -165,10 +165,18 @@ class Keeper:
             for name in namespaces.clients
             if (login := accounts[account_of(name)].current) and (is_in_force or name not in present)
         }
-        delivery = Delivery(self._api, settings, namespaces, present)
+        return self._deliver(Delivery(self._api, settings, namespaces, present), urls) or not is_in_force
+
+    def _deliver(self, delivery: Delivery, urls: Mapping[str, str]) -> bool:
+        """Returns whether anything failed."""
         delivery.withdraw()
         delivery.hand_out(urls)
-        return delivery.needs_retry or not is_in_force
+        now = time.monotonic()
+        self._failing_since = {task: self._failing_since.get(task, now) for task in delivery.failures}
+        for task, error in delivery.failures.items():
+            if now > self._failing_since[task] + _PASSING_FAILURE:
+                report_error("kubernetes", task, error)
+        return bool(delivery.failures)
 
     def _given_password(self, redis: BundledRedis) -> str:
         if not redis.password_secret:
