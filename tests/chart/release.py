@@ -39,13 +39,14 @@ def http_get(port, path):
 class Release:
     """The release `bulkheads` of a namespace. It leaves the server's CRD alone unless told otherwise."""
 
-    def __init__(self, api, namespace, directory, helm=HELM_4):
+    def __init__(self, api, namespace, directory, helm=HELM_4, shows_logs=True):
         self.api = api
         self.namespace = namespace
         self.directory = directory
         self.acl_path = directory / "users.acl"
         self.account = f"system:serviceaccount:{namespace}:bulkheads"
         self._build = helm
+        self._shows_logs = shows_logs
         directory.mkdir(exist_ok=True)
 
     def helm(self, *args, **options):
@@ -156,7 +157,8 @@ class Release:
                 try:
                     yield process
                 finally:
-                    print(process.log())  # pytest shows it if the test fails
+                    if self._shows_logs:
+                        print(process.log())  # pytest shows it if the test fails
 
     @contextmanager
     def running(self, **options):
