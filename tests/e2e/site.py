@@ -71,8 +71,8 @@ class Namespace:
         self.kubectl("create", "--filename=-", stdin=json.dumps(deployment))
         self.kubectl("rollout", "status", f"deployment/{name}", TIMEOUT)
 
-    def add_pod(self, name, source, restart_policy="Never"):
-        spec = self.pod_spec(source, restart_policy)
+    def add_pod(self, name, source, restart_policy="Never", **fields):
+        spec = self.pod_spec(source, restart_policy) | fields
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
         self.kubectl("create", "--filename=-", stdin=json.dumps(pod))
         self.kubectl("wait", "--for=condition=Ready", f"pod/{name}", TIMEOUT)
@@ -95,12 +95,13 @@ class Site:
     def helm(self, *args, stdin=""):
         return run(HELM, "--namespace", self.system.name, *args, stdin=stdin)
 
-    def deploy(self, *clients, **values):
-        values |= {
+    def deploy(self, *clients, chart=CHART, **values):
+        values = {
             "image": {"repository": self._repository, "tag": self._tag},
             "clientNamespaces": [each.name for each in clients],
+            **values,
         }
-        command = ("upgrade", "--install", "bulkheads", CHART, "--values=-", "--wait", TIMEOUT)
+        command = ("upgrade", "--install", "bulkheads", chart, "--values=-", "--wait", TIMEOUT)
         self.helm(*command, stdin=json.dumps(values))
 
     def apply_example(self, directory):

@@ -1,7 +1,6 @@
 """From install to uninstall, in real pods. The tests share one installation, and the last removes it."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -94,13 +93,10 @@ def test_an_upgrade_adds_a_namespace_that_reaches_only_its_own_pools_and_disturb
     shop, reports = site.shop, site.reports
     start, redis = len(site.peaks()), site.system.get("pod/bulkheads-redis-0")["metadata"]["uid"]
     site.deploy(shop, reports, logFormat="json")
-    upgraded = time.monotonic()
 
     reports.add_bulkhead("exports", maxParallelization=1)
     reports.add_pod("idle", "import signal; signal.pause()")
-    # The kubelet refreshes Redis's mounted ACL about once a minute.
-    wait_until(lambda: reports.ask("idle", "attempt", "exports") == "admitted", 180, interval=2)
-    print(f"The new namespace was admitted {time.monotonic() - upgraded:.0f} s after the upgrade")
+    assert reports.ask("idle", "attempt", "exports") == "admitted"
 
     assert "NOPERM" in reports.ask("idle", "attempt", f"{shop.name}/backend")
     assert "NOPERM" in shop.ask(WORKER, "attempt", f"{reports.name}/exports")
@@ -117,7 +113,7 @@ def test_no_container_of_the_chart_or_the_example_has_crashed(site):
 def test_an_uninstall_keeps_the_bulkheads_and_their_namespace_can_still_be_deleted(site):
     site.helm("uninstall", "bulkheads", "--wait", TIMEOUT)
     wait_until(lambda: not site.system.get("pods")["items"], 60, "the chart's pods to end", interval=0.5)
-    assert site.shop.get("secrets")["items"] == []
+    wait_until(lambda: not site.shop.get("secrets")["items"], 60, "the Secret to go", interval=0.5)
     assert site.shop.get("bulkhead/backend")["spec"]
     site.shop.delete()
     assert site.shop.get("bulkheads")["items"] == []
