@@ -76,7 +76,8 @@ def test_a_pod_without_a_token_finds_its_bulkheads_and_is_reclaimed_early(site):
     shop.kubectl("delete", "pods", "hog", "heir")
 
 
-def test_the_operators_token_gets_no_other_secret_and_no_token(site):
+def test_the_operators_token_gets_no_other_secret_and_no_token(site, request):
+    request.addfinalizer(lambda: scale_operator(site, 2))
     scale_operator(site, 0)
     site.shop.kubectl("delete", "secret/bulkheads-redis")
     optional = [{"secretRef": {"name": "bulkheads-redis", "optional": True}}]
@@ -85,8 +86,7 @@ def test_the_operators_token_gets_no_other_secret_and_no_token(site):
     site.system.add_pod("as-operator", IDLE, serviceAccountName="bulkheads", containers=containers)
     answers = site.system.ask("as-operator", "ask_for_secrets", site.system.name, site.shop.name)
     site.system.kubectl("delete", "pod/as-operator")
-    scale_operator(site, 2)
-    assert answers == {"list": 403, "other name": 403, "other namespace": 403, "token": 403, "its own": 200}
+    assert answers == {"list": 403, "other name": 403, "other namespace": 403, "token": 403, "its own": 201}
 
 
 def test_a_new_password_a_deleted_namespace_and_a_rollback_refuse_no_call(site, witness, steady_caller):

@@ -1,32 +1,36 @@
 """Prints how the API server answers this pod's token. Arguments: the release's namespace, and a client's."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
-from kubernetes import client, config
+import urllib3
 
-config.load_incluster_config()
-api = client.CoreV1Api()
-
-
-def status_of(request, *args, **options):
-    try:
-        request(*args, **options)
-    except client.ApiException as error:
-        return error.status
-    return 200
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+HEADERS = {
+    "Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}",
+    "Content-Type": "application/apply-patch+yaml",
+}
+# The kubernetes package needs about all the memory that this pod has.
+api = urllib3.HTTPSConnectionPool(
+    os.environ["KUBERNETES_SERVICE_HOST"],
+    int(os.environ["KUBERNETES_SERVICE_PORT"]),
+    headers=HEADERS,
+    ca_certs=str(ACCOUNT / "ca.crt"),
+)
 
 
 def apply(namespace, name, kind="Opaque"):
     metadata = {"name": name, "annotations": {"kubernetes.io/service-account.name": "default"}}
     body = {"apiVersion": "v1", "kind": "Secret", "type": kind, "metadata": metadata}
-    options = {"field_manager": "test", "dry_run": "All", "_content_type": "application/apply-patch+yaml"}
-    return status_of(api.patch_namespaced_secret, name, namespace, body, **options)
+    path = f"/api/v1/namespaces/{namespace}/secrets/{name}?fieldManager=test&dryRun=All"
+    return api.request("PATCH", path, body=json.dumps(body)).status
 
 
 home, shop = sys.argv[1:]
 answers = {
-    "list": status_of(api.list_namespaced_secret, home),
+    "list": api.request("GET", f"/api/v1/namespaces/{home}/secrets").status,
     "other name": apply(shop, "database"),
     "other namespace": apply(home, "bulkheads-redis"),
     "token": apply(shop, "bulkheads-redis", "kubernetes.io/service-account-token"),
