@@ -79,3 +79,17 @@ def test_rotating_all_includes_the_operator_which_goes_on_working(release, new_n
         for log in (operator.log(), second.log()):
             assert "WRONGPASS" not in log
             assert not re.search("[0-9a-f]{64}", log)
+
+
+def test_a_namespace_that_can_take_no_secret_holds_up_no_rotation(release, new_namespace):
+    api, shop, ending, taken = release.api, new_namespace(), new_namespace(), new_namespace()
+    api.kubectl("create", "secret", "generic", "bulkheads-redis", "--namespace", taken)
+    release.deploy(clientNamespaces=[shop, ending, taken])
+    with release.running() as (server, operator):
+        old = release.client_url(shop, server)
+        # Nothing here finishes a deletion, just as when a finalizer holds it up.
+        api.kubectl("delete", "namespace", ending, "--wait=false")
+        for command in ("rotate", "retire"):
+            result = operator.credentials(command, shop, ending, taken)
+            assert result.returncode == 0, result.stderr
+        assert "WRONGPASS" in refusal(old, shop)

@@ -76,6 +76,8 @@ def test_the_operator_reaches_no_other_secret_and_no_service_accounts_token(rele
     assert "that it made" in token.delete(shop)
     api.kubectl("create", "--filename=-", stdin=secret(stranger))
     assert "that it made" in token.delete(stranger)
+    api.kubectl("create", "--filename=-", stdin=secret(home))
+    assert "another installation" in token.apply(secret(home, maker=token.maker))
 
 
 def test_without_the_policy_the_same_token_could_ask_for_a_service_accounts(release):

@@ -195,6 +195,14 @@ def test_running_pods_keep_their_passwords_when_the_servers_secret_is_lost(relea
         assert refusal(url, shop) is None
 
 
+def test_the_passwords_outlast_the_bundled_redis_so_that_a_rollback_finds_them(release):
+    """Kubernetes collects a Secret once all its owners are gone. The role lasts until the uninstall."""
+    release.deploy()
+    with release.running():
+        owners = release.get("secret/bulkheads-redis-server")["metadata"]["ownerReferences"]
+    assert sorted(owner["kind"] for owner in owners) == ["ClusterRole", "Service"]
+
+
 def test_an_operator_that_cannot_store_the_passwords_still_serves_the_bulkheads(release):
     release.deploy(redis={"password": "sixteen characters"})
     with release.running() as (server, operator):

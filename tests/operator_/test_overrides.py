@@ -86,7 +86,7 @@ def test_it_ends_to_the_second_though_another_operator_began_it(site, overrides,
     assert site.pool().status.max_parallelization == 0
 
 
-@pytest.mark.parametrize("seconds_left", [{"incident": 6}, {"older": 9, "incident": 6}])
+@pytest.mark.parametrize("seconds_left", [{"incident": 6}, {"older": 10, "incident": 6}])
 def test_it_ends_on_time_with_no_operator_but_not_before_an_older_one(
     site, overrides, operator, seconds_left
 ):
@@ -95,12 +95,13 @@ def test_it_ends_on_time_with_no_operator_but_not_before_an_older_one(
         overrides.create(name, maxParallelization=0)
         overrides.wait_state("Active", name)
     waiter, ends = site.enqueue(), []
-    for name, seconds in seconds_left.items():
+    for name, seconds in reversed(seconds_left.items()):
         created = overrides.created_at(name)
         duration = int(time.time() - created) + seconds
         overrides.patch(name, duration=f"{duration}s")
         ends.append(created + duration)
     overrides.wait_state("Active")
+    operator.wait_checks(2)
     operator.process.kill()
 
     with waiter.result(20):

@@ -50,6 +50,11 @@ spec:
         oldObject == null ? "" : oldObject.metadata.?annotations[?"bulkheads.dev/installation"].orValue("")
     - name: madeIt
       expression: variables.maker == "{{ .Release.Namespace }}/{{ .Release.Name }}"
+    - name: wasRendered
+      expression: >-
+        oldObject != null && variables.maker == "" &&
+        oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") == {{ quote .Release.Name }} &&
+        oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") == "client"
   validations:
     # Kubernetes fills a Secret of the type kubernetes.io/service-account-token with that account's token.
     - expression: object == null || object.type == "Opaque"
@@ -59,7 +64,7 @@ spec:
         object == null || variables.isOwn || request.name == "bulkheads-redis" && variables.isInClientNamespace
       message: the operator may write only its own Secrets, and bulkheads-redis in a client namespace
       reason: Forbidden
-    - expression: variables.madeIt || object != null && (variables.isOwn || variables.maker == "")
+    - expression: variables.madeIt || object != null && (oldObject == null || variables.isOwn || variables.wasRendered)
       message: the operator may delete only the Secrets that it made, and change none of another installation
       reason: Forbidden
 ---

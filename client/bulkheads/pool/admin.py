@@ -195,7 +195,7 @@ class PoolAdmin:
 def _encode_origin(origin: Origin) -> str:
     stored = {"format": _FORMAT, **asdict(origin)}
     if not origin.override:
-        del stored["override"]
+        del stored["override"], stored["until"]
     return json.dumps(stored)
 
 

@@ -31,6 +31,8 @@ class Origin:
     generation: int = 0
     override: str = ""
     """The uid and generation of the BulkheadOverride that is in force, if one is."""
+    until: int = 0
+    """When the last of the resource's overrides ends, in seconds since 1970."""
 
     def __post_init__(self) -> None:
         if any(type(getattr(self, field.name)) is not type(field.default) for field in fields(self)):
@@ -93,7 +95,13 @@ class PoolState:
                 over_limit=tallies.get("over_limit", 0),
                 recovering=pool["recovering"],
             ),
-            origin=Origin(origin["owner"], origin["uid"], origin["generation"], origin.get("override", "")),
+            origin=Origin(
+                origin["owner"],
+                origin["uid"],
+                origin["generation"],
+                origin.get("override", ""),
+                origin.get("until", 0),
+            ),
             revision=pool["revision"],
             deleted=pool["deleted"],
             settled=pool["settled"],

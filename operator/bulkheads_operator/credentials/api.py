@@ -1,7 +1,7 @@
 """The requests to the API server that credentials need."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bulkheads_operator.cluster import Cluster
@@ -33,8 +33,8 @@ class Secret:
     def annotations(self) -> Mapping[str, str]:
         return self.metadata.get("annotations") or {}
 
-    def is_owned_by(self, owner: Json | None) -> bool:
-        return not owner or owner in self.metadata.get("ownerReferences", ())
+    def is_owned_by(self, owners: Sequence[Json]) -> bool:
+        return all(owner in self.metadata.get("ownerReferences", ()) for owner in owners)
 
 
 class CredentialsApi(Cluster):
@@ -71,8 +71,10 @@ class CredentialsApi(Cluster):
     def service_as_owner(self, name: str) -> Json:
         return _as_owner(self._request("GET", self._own("services", name)))
 
-    def cluster_role_as_owner(self, name: str) -> Json:
-        return _as_owner(self._request("GET", f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}"))
+    def release_as_owners(self, settings: Settings) -> list[Json]:
+        """What lasts until the uninstall. There is nothing if the chart makes no roles."""
+        path = f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{settings.owner_role}"
+        return [_as_owner(self._request("GET", path))] if settings.owner_role else []
 
     def create_empty_secret(self, name: str, installation: str) -> Secret:
         """Returns the Secret as it is, if another replica was quicker."""
@@ -86,7 +88,7 @@ class CredentialsApi(Cluster):
         name: str,
         data: Mapping[str, str],
         annotations: Mapping[str, str],
-        owner: Json | None,
+        owners: Sequence[Json],
         replaces: Secret | None,
     ) -> Secret:
         """Raises an ApiError with the code 409 if the Secret has changed since `replaces`."""
@@ -95,7 +97,7 @@ class CredentialsApi(Cluster):
             "name": name,
             "labels": {"bulkheads.dev/release-namespace": self.namespace},
             "annotations": annotations,
-            "ownerReferences": [owner] if owner else [],
+            "ownerReferences": owners,
             "resourceVersion": replaces.metadata["resourceVersion"] if replaces else "",
         }
         encoded = {key: base64.b64encode(text.encode()).decode() for key, text in data.items()}

@@ -15,7 +15,12 @@ from bulkheads_operator.credentials.api import CredentialsApi
 from bulkheads_operator.credentials.nodes import Nodes, read_authority
 from bulkheads_operator.credentials.server_secret import ServerSecret
 from bulkheads_operator.credentials.settings import BundledRedis
-from bulkheads_operator.credentials.survey import Survey, has_newest_login, issued_secrets
+from bulkheads_operator.credentials.survey import (
+    Survey,
+    has_newest_login,
+    issued_secrets,
+    unreachable_accounts,
+)
 from bulkheads_operator.credentials.usage import START_MARGIN
 
 _TIMEOUT = 60.0
@@ -68,7 +73,8 @@ class Credentials:
 
         def undelivered() -> list[str]:
             secrets, (_, accounts) = issued_secrets(self._api, self._redis), self._read()
-            names = (name for name in rotated if name != ADMIN and name in accounts)
+            awaited = accounts.keys() - {ADMIN} - unreachable_accounts(self._api)
+            names = (name for name in rotated if name in awaited)
             return [name for name in names if not has_newest_login(secrets.get(name), name, accounts[name])]
 
         _wait_for_none(undelivered, "the old passwords still work, but there is no new one in the Secret of")

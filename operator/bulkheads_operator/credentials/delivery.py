@@ -1,6 +1,6 @@
 """Gives each client namespace its Secret, and takes it from those that have lost their access."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from bulkheads.api.client import NAMESPACE_VARIABLE
@@ -56,15 +56,15 @@ def write_url(
     settings: Settings,
     place: tuple[str, str],
     data: Mapping[str, str],
-    owner: Json | None,
+    owners: Sequence[Json],
     present: Secret | None,
 ) -> bool:
     """`place` is the Secret's namespace and name. Returns whether the URL is new to it."""
     is_new = url_in(present) != data[URL_VARIABLE]
     issued_at = present.annotations.get(ISSUED_AT) if present and not is_new else None
-    if not (present and issued_at and data.items() <= present.data.items() and present.is_owned_by(owner)):
+    if not (present and issued_at and data.items() <= present.data.items() and present.is_owned_by(owners)):
         annotations = {INSTALLATION: settings.installation, ISSUED_AT: issued_at or timestamp()}
-        api.write_secret(*place, data, annotations, owner, present)
+        api.write_secret(*place, data, annotations, owners, present)
     return is_new
 
 
@@ -82,7 +82,7 @@ class Delivery:
         self._present = present
 
     def hand_out(self, urls: Mapping[str, str]) -> None:
-        owner = self._api.cluster_role_as_owner(role) if (role := self._settings.owner_role) else None
+        owners = self._api.release_as_owners(self._settings)
         for namespace in sorted(urls.keys() - set(self._namespaces.terminating)):
             present, task = self._present.get(namespace), f"give {namespace} its Secret"
             if present and not may_replace(present, self._settings):
@@ -91,7 +91,7 @@ class Delivery:
                 continue
             data = {URL_VARIABLE: urls[namespace], NAMESPACE_VARIABLE: namespace}
             try:
-                if write_url(self._api, self._settings, (namespace, CLIENT_SECRET), data, owner, present):
+                if write_url(self._api, self._settings, (namespace, CLIENT_SECRET), data, owners, present):
                     log.info("Wrote the Secret %s/%s", namespace, CLIENT_SECRET)
             except ApiError as error:
                 self._note_failure(task, error)

@@ -219,7 +219,7 @@ class Keeper:
     ) -> None:
         url = self._write_own_url(redis, accounts)
         place, owner = (settings.namespace, redis.operator_secret), self._api.service_as_owner(redis.service)
-        if write_url(self._api, settings, place, {URL_VARIABLE: url}, owner, present):
+        if write_url(self._api, settings, place, {URL_VARIABLE: url}, [owner], present):
             log.info("Wrote the Secret %s/%s", *place)
 
     def _url(self, redis: BundledRedis, account: str, login: Login) -> str:

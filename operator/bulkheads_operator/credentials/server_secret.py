@@ -40,15 +40,17 @@ class ServerSecret:
             self._secret = self._api.create_empty_secret(self._name, settings.installation)
 
     def store(self, accounts: Accounts, settings: Settings, redis: BundledRedis) -> None:
-        now, owner = time.time(), self._api.service_as_owner(redis.service)
+        now = time.time()
+        # It outlasts either one, so that a rollback from another Redis finds the running pods' passwords.
+        owners = [self._api.service_as_owner(redis.service), *self._api.release_as_owners(settings)]
         users = acl.users_for(accounts, redis.commands, settings.access)
         data = {
             _ACCOUNTS: accounts_.encode(accounts),
             _ACL: acl.as_file(acl.with_revision(users, self.users, now)),
             _PASSWORD: accounts_.mounted_admin_login(accounts, len(redis.nodes), now).password,
         }
-        if not (data.items() <= self._secret.data.items() and self._secret.is_owned_by(owner)):
+        if not (data.items() <= self._secret.data.items() and self._secret.is_owned_by(owners)):
             annotations = {INSTALLATION: settings.installation}
             self._secret = self._api.write_secret(
-                settings.namespace, self._name, data, annotations, owner, self._secret
+                settings.namespace, self._name, data, annotations, owners, self._secret
             )

@@ -26,7 +26,7 @@ class BundledRedis:
     commands: str
     """The ACL rules for the commands that a pool needs."""
     service: str
-    """It owns the next two Secrets, which therefore last as long as this Redis."""
+    """It owns the next two Secrets, which therefore last at least as long as this Redis."""
     server_secret: str
     operator_secret: str
     password_secret: str

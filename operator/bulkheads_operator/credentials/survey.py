@@ -19,7 +19,7 @@ from bulkheads_operator.credentials.accounts import (
     username,
 )
 from bulkheads_operator.credentials.api import CredentialsApi, Secret
-from bulkheads_operator.credentials.delivery import ISSUED_AT, url_in
+from bulkheads_operator.credentials.delivery import ISSUED_AT, may_replace, url_in
 from bulkheads_operator.credentials.keeper import Keeper
 from bulkheads_operator.credentials.nodes import Nodes, read_authority
 from bulkheads_operator.credentials.settings import BundledRedis
@@ -45,6 +45,14 @@ def issued_secrets(api: CredentialsApi, redis: BundledRedis) -> dict[str, Secret
     return {OPERATOR: api.own_secret(redis.operator_secret), **clients}
 
 
+def unreachable_accounts(api: CredentialsApi) -> set[str]:
+    """Those that can be given no new password: the namespace is ending, or has a Secret from elsewhere."""
+    settings = api.settings()
+    ending = [name for name, metadata in api.namespace_metadata().items() if "deletionTimestamp" in metadata]
+    taken = [name for name, secret in api.client_secrets().items() if not may_replace(secret, settings)]
+    return set(map(account_of, ending + taken))
+
+
 def has_newest_login(secret: Secret | None, name: str, account: Account) -> bool:
     login = login_in(url_in(secret), name)
     return login is not None and login.password == account.logins[-1].password
@@ -57,6 +65,7 @@ class Survey:
         self._api = api
         self._accounts = accounts
         self._secrets = issued_secrets(api, redis)
+        self._unreachable = unreachable_accounts(api)
         nodes.follow(redis, accounts, read_authority(redis))
         self._clients: list[RedisClient] = []
         failures = []
@@ -72,9 +81,11 @@ class Survey:
         account, secret, namespace = self._accounts[name], self._secrets.get(name), namespace_of(name)
         if name == ADMIN:
             return Usage()  # Only Redis's own pods are given it, and its retirement waits for them.
+        old = self._connected_as([username(name, login) for login in account.old])
+        if name in self._unreachable:
+            return find_usage(old, (), (), 0, time.time())
         if not (secret and has_newest_login(secret, name, account) and ISSUED_AT in secret.annotations):
             return Usage({"its Secret": "does not have the new password yet: see the operator's log"})
-        old = self._connected_as([username(name, login) for login in account.old])
         new = self._connected_as([username(name, account.logins[-1])])
         issued = datetime.fromisoformat(secret.annotations[ISSUED_AT]).timestamp()
         try:

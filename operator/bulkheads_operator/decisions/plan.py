@@ -21,14 +21,14 @@ class Owner:
 
     def origin_of(self, resource: Resource) -> Origin:
         mark = resource.override.mark if resource.override else ""
-        return Origin(self.id, resource.uid, resource.generation, mark)
+        return Origin(self.id, resource.uid, resource.generation, mark, int(resource.overridden_until))
 
     def change_to(self, resource: Resource) -> Change | None:
         """The write of the resource's limits, with no condition yet. None if they cannot be read."""
         if resource.limits is None or resource.declared is None:
             return None
         origin = self.origin_of(resource)
-        expiry = Expiry(resource.overridden_until, resource.declared, replace(origin, override=""))
+        expiry = Expiry(resource.overridden_until, resource.declared, replace(origin, override="", until=0))
         return Change(resource.name, resource.limits, origin, expiry=expiry if resource.override else None)
 
     def owns(self, pool: PoolState) -> bool:

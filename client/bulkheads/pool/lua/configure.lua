@@ -28,6 +28,7 @@ local function judge()
     and current.uid == origin.uid
     and current.generation == origin.generation
     and current.override == origin.override
+    and current['until'] == origin['until']
   then
     return 'written'
   end
