@@ -1,5 +1,7 @@
 """Real servers for the tests. A session is one pytest-xdist worker."""
 
+import os
+import sys
 import uuid
 
 import pytest
@@ -8,6 +10,12 @@ from bulkheads_operator.sandbox import ApiServer
 from tests.support.pools import Pools
 from tests.support.proxy import FaultProxy
 from tests.support.redis_server import RedisServer
+
+
+def pytest_configure():
+    # Many containers turn bytecode off. The tests start hundreds of Pythons, which would each compile anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
 
 
 @pytest.fixture
