@@ -16,11 +16,15 @@ INSTALLED := $(VENV)/.with-dev
 RELEASED_COMMIT := 0eaa8f5c9de5e1b79203a45933499cf660fc1a10
 RELEASED := $(abspath $(VENV))/released-$(RELEASED_COMMIT)
 
-.PHONY: test test-oldest-redis-py test-upgrade lint demo e2e chaos bench bench-all
+.PHONY: test test-long test-oldest-redis-py test-upgrade lint demo e2e chaos bench bench-all
 
 test: $(INSTALLED) $(if $(PYTEST_ARGS),,test-oldest-redis-py)
 	$(BIN)/python -m tests.support.programs
-	$(BIN)/pytest -n $(WORKERS) $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(WORKERS) -m 'not long' $(PYTEST_ARGS)
+
+test-long: $(INSTALLED)
+	$(BIN)/python -m tests.support.programs
+	$(BIN)/pytest -n 3 -m long $(PYTEST_ARGS)
 
 # Only connecting uses redis-py, so only those tests run again.
 test-oldest-redis-py: $(INSTALLED)

@@ -12,7 +12,7 @@ from bulkheads.errors import (
     BulkheadUnavailableError,
     Reason,
 )
-from bulkheads.spec import Limits, PerKey
+from bulkheads.spec import KeyOverride, Limits, PerKey, Rate
 from bulkheads.status import Status
 
 __all__ = [
@@ -23,10 +23,12 @@ __all__ = [
     "BulkheadTimeoutError",
     "BulkheadUnavailableError",
     "Client",
+    "KeyOverride",
     "Limits",
     "LocalBulkhead",
     "PerKey",
     "Permit",
+    "Rate",
     "Reason",
     "Status",
     "current_permit",

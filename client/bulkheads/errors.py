@@ -22,6 +22,9 @@ class Reason(StrEnum):
     DISPLACED = "displaced"
     NESTED = "nested"
     TIMEOUT = "timeout"
+    RATE = "rate"
+    KEY_RATE = "key_rate"
+    PAUSED = "paused"
 
 
 _EXPLANATIONS = {
@@ -29,21 +32,27 @@ _EXPLANATIONS = {
     Reason.KEY_FULL: "the call's key is at one of its limits, and the call has no room to queue",
     Reason.DRAINING: "more is in use than its limit, so arrivals are shed",
     Reason.KEY_DRAINING: "the call's key uses more than its limit, so its arrivals are shed",
-    Reason.TOO_HEAVY: "the call's weight is above the limit",
-    Reason.KEY_TOO_HEAVY: "the call's weight is above the limit for one key",
-    Reason.DISPLACED: "a call of higher priority took its place in the queue",
+    Reason.TOO_HEAVY: "the call's weight or cost is above the limit",
+    Reason.KEY_TOO_HEAVY: "the call's weight or cost is above the limit for one key",
+    Reason.DISPLACED: "a call of higher priority, or of a less busy key, took its place in the queue",
     Reason.NESTED: "the blocks that enclose the call hold slots that it would wait for in vain",
-    Reason.TIMEOUT: "no slot came free before the call's timeout",
+    Reason.TIMEOUT: "the call's turn did not come before its timeout",
+    Reason.RATE: "a rate is used up for now, and the call cannot queue",
+    Reason.KEY_RATE: "a rate of the call's key is used up for now, and the call cannot queue",
+    Reason.PAUSED: "a caller reported an overload and paused it, and the call cannot queue",
 }
 
 
 class BulkheadError(Exception):
     """The base of this library's errors.
 
-    `bulkhead` is the bulkhead's name, and `context` is the `context=` object of the call.
+    `bulkhead` is the bulkhead's name, `key` is the call's key, and `context` is its `context=` object.
+    `retry_after` is the seconds until a rate or a pause would let the call in, if one of those held it back.
     """
 
     context: Any = None
+    key: str | None = None
+    retry_after: float | None = None
 
     def __init__(self, bulkhead: str, *details: object) -> None:
         super().__init__(bulkhead, *details)
@@ -106,6 +115,11 @@ class BulkheadUnavailableError(BulkheadError):
         return f"bulkhead {self.bulkhead} is unavailable: {self.cause}"
 
 
-def rejection(bulkhead: str, reason: Reason, limits: Limits) -> BulkheadRejectedError:
+def rejection(
+    bulkhead: str, reason: Reason, limits: Limits, retry_after: float = 0.0
+) -> BulkheadRejectedError:
     kind = BulkheadTimeoutError if reason is Reason.TIMEOUT else BulkheadRejectedError
-    return kind(bulkhead, reason, limits)
+    error = kind(bulkhead, reason, limits)
+    if retry_after > 0:
+        error.retry_after = retry_after
+    return error

@@ -1,6 +1,7 @@
 """A snapshot of a bulkhead."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from bulkheads.spec import Limits
 
@@ -23,6 +24,15 @@ class Status:
     """Calls that ran in Observe mode, and that the limits would have held back."""
     recovering: bool = False
     """Nobody new is admitted, while processes report what they hold."""
+    paused_for: float = 0.0
+    """Seconds that are left of a pause which a caller asked for."""
+    rates_used: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """For each of `limits.rates`, the cost of the calls that started in its last `per`."""
+
+    @property
+    def current_limit(self) -> int:
+        """The slots that are enforced now, whatever set them."""
+        return self.limits.max_parallelization
 
     @property
     def max_parallelization(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn, TypedDict, Unpack
 
@@ -10,7 +11,7 @@ from bulkheads.api.pickling import OnePerProcess
 from bulkheads.api.policy import OnRejected, Policy
 from bulkheads.local.gate import LocalGate
 from bulkheads.local.rules import LocalPool
-from bulkheads.spec import Duration, Limits, Mode, PerKey, WhileDraining, check_seconds
+from bulkheads.spec import Duration, Limits, Mode, Order, PerKey, Rate, WhileDraining, check_seconds
 from bulkheads.status import Status
 
 
@@ -22,6 +23,9 @@ class LocalLimits(TypedDict, total=False):
     per_key: PerKey | None
     while_draining: WhileDraining
     mode: Mode
+    rates: Sequence[Rate]
+    max_pause: Duration
+    order: Order
 
 
 class LocalBulkhead(Limiter):

@@ -17,7 +17,7 @@ MOST_NESTED_WAITERS = 500
 
 def _can_fit(limits: Limits, call: Call, in_use: int, key_in_use: int) -> tuple[bool, bool]:
     """In the pool, and within its key. A limit of 0 only pauses."""
-    key_limit = limits.per_key.max_parallelization if limits.per_key and call.key is not None else 0
+    key_limit = (limits.per_key and call.key is not None and limits.per_key.max_parallelization) or 0
     return (
         not 0 < limits.max_parallelization < in_use + call.weight,
         not 0 < key_limit < key_in_use + call.weight,

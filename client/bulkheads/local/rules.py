@@ -77,7 +77,9 @@ class LocalPool:
     def rebuild(self) -> None:
         """Work everything out afresh: after an edit, or an interrupt that left a step half done."""
         per_key = self.limits.per_key
-        self._queue = queue = Queue(per_key.max_parallelization if per_key else math.inf)
+        self._queue = queue = Queue(
+            math.inf if not per_key or per_key.max_parallelization is None else per_key.max_parallelization
+        )
         for ticket in self.tickets:
             if ticket.error:
                 ticket.state = DONE

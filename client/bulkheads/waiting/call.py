@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from copy import copy
 from typing import Any, TypedDict
-from uuid import UUID
 
-from bulkheads.spec import MAX_KEY_LENGTH, MAX_PRIORITY, Duration, check_integer, check_seconds
+from bulkheads.spec import (
+    MAX_PRIORITY,
+    Duration,
+    as_text,
+    check_cost,
+    check_integer,
+    check_key,
+    check_seconds,
+)
+from bulkheads.spec import Key as Key
 
-Key = str | int | UUID
+MAX_LABEL_LENGTH = 200
 
-_NO_KEYS: Mapping[str, int] = {}
+_EMPTY: Mapping[str, int] = {}
 
 
 class CallOptions(TypedDict, total=False):
@@ -23,6 +31,10 @@ class CallOptions(TypedDict, total=False):
     """The slots that the call takes. Default 1."""
     priority: int
     """From -1000 to 1000; higher goes first. Default 0."""
+    cost: Mapping[str, int] | None
+    """What the call spends of each rate, by the rate's name. It costs 1 in a rate that it does not name."""
+    label: Key | None
+    """What `bulkheads holders` shows for the call, such as a request's id. It is cut to 200 characters."""
     context: Any
     """Any object. It comes back as `context` on the error, if the call is refused."""
     cancel_on_lost: bool
@@ -35,9 +47,11 @@ class Call:
     __slots__ = (
         "cancel_on_lost",
         "context",
+        "cost",
         "enclosing",
         "enclosing_keys",
         "key",
+        "label",
         "priority",
         "timeout",
         "weight",
@@ -50,38 +64,29 @@ class Call:
         key: Key | None = None,
         weight: int = 1,
         priority: int = 0,
+        cost: Mapping[str, int] | None = None,
+        label: Key | None = None,
         context: Any = None,
         cancel_on_lost: bool = False,
     ) -> None:
         self.timeout = None if timeout is None else check_seconds("timeout", timeout)
-        self.key = None if key is None else _key_text(key)
+        self.key = None if key is None else check_key(key)
         self.weight = check_integer("weight", weight, 1)
         self.priority = check_integer("priority", priority, -MAX_PRIORITY, MAX_PRIORITY)
+        self.cost = _EMPTY if cost is None else check_cost(cost)
+        # Cut and not refused, because it often comes from a request, and decides nothing.
+        self.label = None if label is None else as_text("label", label)[:MAX_LABEL_LENGTH]
         self.context = context
         self.cancel_on_lost = cancel_on_lost
         self.enclosing = 0
         """The slots that the blocks around the call hold in the same bulkhead."""
-        self.enclosing_keys: Mapping[str, int] = _NO_KEYS
+        self.enclosing_keys: Mapping[str, int] = _EMPTY
         """The same, for each key."""
 
     def within(self, enclosing: int, enclosing_keys: Mapping[str, int]) -> Call:
         nested = copy(self)
         nested.enclosing, nested.enclosing_keys = enclosing, enclosing_keys
         return nested
-
-
-def _key_text(key: object) -> str:
-    if isinstance(key, str):
-        text = str.__str__(key)
-    elif isinstance(key, int) and not isinstance(key, bool):
-        text = str(int(key))
-    elif isinstance(key, UUID):
-        text = str(key)
-    else:
-        raise TypeError(f"key must be text, an integer or a UUID, not {type(key).__name__}")
-    if len(text) > MAX_KEY_LENGTH:
-        raise ValueError(f"key must be at most {MAX_KEY_LENGTH} characters, not {len(text)}")
-    return text
 
 
 PLAIN = Call()

@@ -1,23 +1,21 @@
-"""What a Bulkhead declares: names, limits, defaults and bounds, as the CRD states them."""
+"""Checking names, numbers, durations and mappings, with errors that name what is wrong."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Literal, get_args
+from typing import Any
+from uuid import UUID
 
-Mode = Literal["Enforce", "Observe"]
-WhileDraining = Literal["Shed", "Queue"]
 Duration = float | timedelta
+Key = str | int | UUID
 
 MAX_SIZE = 1_000_000
 MAX_PRIORITY = 1_000
 MAX_KEY_LENGTH = 512
 MAX_DURATION_LENGTH = 32
-DURATION_BOUNDS = {"queueTimeout": ("0s", "168h"), "lease": ("5s", "1h"), "maxHold": ("1s", "720h")}
 
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _NAMESPACE = re.compile(_LABEL)
@@ -82,90 +80,72 @@ def parse_duration(label: str, text: object) -> float:
     return float(nanoseconds / 10**9)
 
 
-@dataclass(frozen=True, slots=True)
-class PerKey:
-    """The limits of each key. With `max_queueing=None`, only the bulkhead's own queue bounds a key."""
-
-    max_parallelization: int
-    max_queueing: int | None = None
-
-    def __post_init__(self) -> None:
-        check_integer("perKey.maxParallelization", self.max_parallelization)
-        if self.max_queueing is not None:
-            check_integer("perKey.maxQueueing", self.max_queueing)
+def read_duration(label: str, text: object, least: str, most: str) -> float:
+    """A duration of a resource, within its bounds. Redis keeps whole milliseconds."""
+    seconds = parse_duration(label, text)
+    if not parse_duration(label, least) <= seconds <= parse_duration(label, most):
+        raise ValueError(f"{label} must be from {least} to {most}, not {text}")
+    return round(seconds, 3)
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
-    """A Bulkhead's spec. Durations are in seconds."""
-
-    max_parallelization: int
-    max_queueing: int = 0
-    queue_timeout: float = 60.0
-    lease: float = 30.0
-    max_hold: float | None = None
-    per_key: PerKey | None = None
-    while_draining: WhileDraining = "Shed"
-    mode: Mode = "Enforce"
-
-    def __post_init__(self) -> None:
-        check_integer("maxParallelization", self.max_parallelization)
-        check_integer("maxQueueing", self.max_queueing)
-        if not isinstance(self.per_key, PerKey | None):
-            raise TypeError(f"per_key must be a PerKey or None, not {self.per_key!r:.40}")
-        _check_choice("whileDraining", self.while_draining, get_args(WhileDraining))
-        _check_choice("mode", self.mode, get_args(Mode))
-
-    def __str__(self) -> str:
-        text = f"maxParallelization: {self.max_parallelization}, maxQueueing: {self.max_queueing}"
-        if self.per_key:
-            text += f", perKey.maxParallelization: {self.per_key.max_parallelization}"
-            if self.per_key.max_queueing is not None:
-                text += f", perKey.maxQueueing: {self.per_key.max_queueing}"
-        return text
-
-    @classmethod
-    def from_spec(cls, spec: object, *, ignore_unknown: bool = False) -> Limits:
-        """Read a resource's `spec`. Raises ValueError or TypeError for what the CRD refuses."""
-        fields = _read_fields("spec", spec, _SPEC_FIELDS, ignore_unknown)
-        for field, (least, most) in DURATION_BOUNDS.items():
-            if (text := fields.get(_SPEC_FIELDS[field])) is not None:
-                seconds = parse_duration(field, text)
-                if not parse_duration(field, least) <= seconds <= parse_duration(field, most):
-                    raise ValueError(f"{field} must be from {least} to {most}, not {text}")
-                # Redis keeps whole milliseconds.
-                fields[_SPEC_FIELDS[field]] = round(seconds, 3)
-        if "per_key" in fields:
-            per_key = _read_fields("spec.perKey", fields["per_key"], _SIZE_FIELDS, ignore_unknown)
-            fields["per_key"] = PerKey(**per_key)
-        return cls(**fields)
+def check_duration(label: str, value: object, least: str, most: str) -> float:
+    """As `read_duration`, for seconds or a timedelta."""
+    seconds = check_seconds(label, value)
+    if not parse_duration(label, least) <= seconds <= parse_duration(label, most):
+        raise ValueError(f"{label} must be from {least} to {most}, not {seconds:g}s")
+    return round(seconds, 3)
 
 
-_SIZE_FIELDS = {"maxParallelization": "max_parallelization", "maxQueueing": "max_queueing"}
-_SPEC_FIELDS = {
-    **_SIZE_FIELDS,
-    "queueTimeout": "queue_timeout",
-    "lease": "lease",
-    "maxHold": "max_hold",
-    "perKey": "per_key",
-    "whileDraining": "while_draining",
-    "mode": "mode",
-}
-
-
-def _check_choice(label: str, value: object, choices: tuple[str, ...]) -> None:
+def check_choice(label: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise ValueError(f"{label} must be {' or '.join(choices)}, not {value!r:.40}")
 
 
-def _read_fields(path: str, given: object, known: Mapping[str, str], ignore_unknown: bool) -> dict[str, Any]:
+def check_key(key: object) -> str:
+    text = as_text("key", key)
+    if len(text) > MAX_KEY_LENGTH:
+        raise ValueError(f"key must be at most {MAX_KEY_LENGTH} characters, not {len(text)}")
+    return text
+
+
+def as_text(label: str, value: object) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(int(value))
+    if isinstance(value, UUID):
+        return str(value)
+    raise TypeError(f"{label} must be text, an integer or a UUID, not {type(value).__name__}")
+
+
+def check_list(label: str, given: object, most: int) -> tuple[Any, ...]:
+    if not isinstance(given, list | tuple):
+        raise TypeError(f"{label} must be a list, not {given!r:.40}")
+    if len(given) > most:
+        raise ValueError(f"{label} may have at most {most} entries, not {len(given)}")
+    return tuple(given)
+
+
+def check_distinct(label: str, what: str, values: Iterable[str]) -> None:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"{label} has the {what} {value!r:.80} more than once")
+        seen.add(value)
+
+
+def read_fields(
+    path: str, given: object, known: Mapping[str, str], required: Iterable[str], ignore_unknown: bool
+) -> dict[str, Any]:
+    """One mapping of a resource, under the Python names that `known` gives its fields."""
     if not isinstance(given, Mapping):
         raise TypeError(f"{path} must be a mapping, not {given!r:.40}")
     unknown = [field for field in given if field not in known]
     if unknown and not ignore_unknown:
         raise ValueError(f"{path} has an unknown field {unknown[0]!r:.40}; it takes {', '.join(known)}")
-    if given.get("maxParallelization") is None:
-        raise ValueError(f"{path}.maxParallelization is required")
+    for field in required:
+        if given.get(field) is None:
+            raise ValueError(f"{path}.{field} is required")
     # The API server drops nulls, and reads 10.0 as 10.
     return {
         known[field]: int(value) if isinstance(value, float) and value.is_integer() else value
