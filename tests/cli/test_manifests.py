@@ -246,6 +246,36 @@ DURATIONS = [
     *["0" * 29 + "30s", "0" * 30 + "30s"],
 ]
 CHOICES = ["Shed", "Queue", "shed", "Enforce", "Observe", "OBSERVE", '""', "null", "0", "[Shed]"]
+AMOUNTS = ["0", "1", "-1", "10", "11", "10.0", "1.5", "1e3", '"10"', "null", "1000000000000", "1000000000001"]
+PERIODS = ["0", "9ms", "10ms", "9999999ns", "1m", "1d", "60", "744h", "744h1ns", "null"]
+RATE_NAMES = ["a", "A.b_c-9", "-a", "a b", '""', "7", '"7"', '"a\\n"', "\u00e9", "a" * 63, "a" * 64, "null"]
+
+
+def rate_list(names):
+    return json.dumps([{"name": str(name), "limit": 1, "per": "1s"} for name in names])
+
+
+RATES = [
+    *[f"[{{name: a, limit: {amount}, per: 1s}}]" for amount in AMOUNTS],
+    *[f"[{{name: a, limit: 10, per: 1s, burst: {amount}}}]" for amount in AMOUNTS],
+    *[f"[{{name: a, limit: 1, per: {period}}}]" for period in PERIODS],
+    *[f"[{{name: {name}, limit: 1, per: 1s}}]" for name in RATE_NAMES],
+    *[rate_list(names) for names in ("", "aA", "aba", range(8), range(9))],
+    *["null", "{}", "[null]", "[5]", "[{}]", "[{name: a, limit: 1, per: 1s, period: 1s}]"],
+]
+KEYS = ["a", '""', "7", '"7"', "no", "null", '"\\e[2J\\0 {a}"', "\U0001f600" * 512, "a" * 513]
+OVERRIDES = [
+    *[f"[{{key: {key}}}]" for key in KEYS],
+    *[f"[{{key: a, share: {share}}}]" for share in ["0", "1", "1.5", "1000", "1001", "null"]],
+    *[
+        f"[{{key: a, {field}: {size}}}]"
+        for field in ["maxParallelization", "maxQueueing"]
+        for size in ["-1", "0", "1000000", "1000001"]
+    ],
+    *[f"[{{key: a, rates: {rates}}}]" for rates in RATES],
+    *[json.dumps([{"key": str(key)} for key in keys]) for keys in ("aA", "aba", range(1000), range(1001))],
+    *["[]", "null", "{}", "[null]", "[a]", "[{share: 2}]", "[{key: a, overrides: []}]"],
+]
 SPECS = [
     *[f"{{maxParallelization: {size} }}" for size in SIZES],
     *[f"{{maxParallelization: 1, maxQueueing: {size} }}" for size in SIZES],
@@ -258,6 +288,11 @@ SPECS = [
         f"{{maxParallelization: 1, {field}: {value}}}"
         for fields, values in [
             (["queueTimeout", "lease", "maxHold"], DURATIONS),
+            (["maxPause"], ["0", '"0"', "0s", "-1s", "1d", "90s", "24h", "24h1ns", "null"]),
+            (["order"], ["Arrival", "FairShare", "fairShare", '""', "null"]),
+            (["rates"], RATES),
+            (["perKey"], [f"{{rates: {rates}}}" for rates in RATES]),
+            (["perKey"], [f"{{overrides: {overrides}}}" for overrides in OVERRIDES]),
             (["whileDraining", "mode"], CHOICES),
             (["perKey"], ["{}", "null", "2", "[]", "{maxQueueing: 1}", "{maxParallelization: 1, lease: 5s}"]),
             (["maxqueueing", "replicas"], ["1", "null"]),

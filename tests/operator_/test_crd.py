@@ -1,11 +1,13 @@
 """What the API server accepts, fills in and refuses, as kubectl shows it."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 import yaml
 
+from bulkheads.spec import MAX_OVERRIDES, MAX_RATES
 from bulkheads_operator.sandbox import CRD, OVERRIDE_CRD
 
 ROOT = Path(__file__).parents[2]
@@ -70,6 +72,8 @@ def test_only_the_size_is_required_and_the_rest_has_defaults(submit):
         "perKey": {"maxParallelization": 1},
         "whileDraining": "Shed",
         "mode": "Enforce",
+        "maxPause": "1m",
+        "order": "Arrival",
     }
 
 
@@ -123,7 +127,6 @@ def test_a_bad_duration_is_refused_with_its_name_and_range(submit, durations):
     [
         ({}, "spec: Required"),
         ({"spec": {}}, "spec.maxParallelization: Required"),
-        ({"spec": spec(perKey={"maxQueueing": 1})}, "spec.perKey.maxParallelization: Required"),
         ({"spec": spec(maxQueuing=1)}, 'unknown field "spec.maxQueuing"'),
         ({"spec": spec(mode="enforce")}, "spec.mode: Unsupported value"),
         ({"spec": spec(whileDraining="Drop")}, "spec.whileDraining: Unsupported value"),
@@ -135,6 +138,28 @@ def test_a_missing_misspelt_or_mistyped_field_is_refused_by_name(submit, fields,
     result = submit(manifest(**fields))
     assert result.returncode != 0
     assert complaint in result.stderr
+
+
+def test_each_wrong_rate_and_each_repeated_name_or_key_is_refused_by_its_path(submit):
+    rate = {"name": "tokens", "limit": 10, "per": "1m"}
+    wrong = [rate | {"burst": 11}, rate | {"per": "1d"}]
+    overrides = [{"key": "acme"}, {"key": "acme", "rates": wrong}]
+    result = submit(manifest(spec=spec(rates=wrong, perKey={"rates": wrong, "overrides": overrides})))
+    assert 'spec.perKey.overrides[1]: Duplicate value: {"key":"acme"}' in result.stderr
+    for path in ("spec.rates", "spec.perKey.rates", "spec.perKey.overrides[1].rates"):
+        assert f'{path}[1]: Duplicate value: {{"name":"tokens"}}' in result.stderr
+        assert re.search(
+            re.escape(f"{path}[0].burst: ") + ".*must not be above the rate's limit", result.stderr
+        )
+        assert re.search(re.escape(f"{path}[1].per: ") + ".*duration from 10ms to 744h", result.stderr)
+
+
+def test_the_most_rates_of_the_most_keys_are_within_the_budget_for_validation(submit):
+    rates = [{"name": f"r{n}", "limit": 9, "burst": 9, "per": "0" * 30 + "1h"} for n in range(MAX_RATES)]
+    overrides = [{"key": f"tenant-{n}", "rates": rates} for n in range(MAX_OVERRIDES)]
+    result = submit(manifest(spec=spec(rates=rates, perKey={"rates": rates, "overrides": overrides})))
+    assert result.returncode == 0, result.stderr[:1000]
+    assert json.loads(result.stdout)["spec"]["perKey"]["overrides"] == overrides
 
 
 def test_a_new_bulkhead_reads_as_not_yet_observed(kubectl):

@@ -38,18 +38,28 @@ def resource(observed=-1, **fields):
 
 
 def test_the_specs_fields_defaults_and_bounds_are_the_crds():
-    assert FIELDS.keys() == spec._SPEC_FIELDS.keys()
+    assert FIELDS.keys() == spec.limits._FIELDS.keys()
     defaults = {name: field["default"] for name, field in FIELDS.items() if "default" in field}
     assert Limits.from_spec({"maxParallelization": 1} | defaults) == Limits(1)
-    assert FIELDS.keys() - defaults.keys() == {"maxParallelization", "maxHold", "perKey"}
+    assert FIELDS.keys() - defaults.keys() == {"maxParallelization", "maxHold", "perKey", "rates"}
 
-    sizes = [FIELDS["maxParallelization"], FIELDS["maxQueueing"], *FIELDS["perKey"]["properties"].values()]
+    per_key = FIELDS["perKey"]["properties"]
+    override = per_key["overrides"]["items"]["properties"]
+    assert per_key.keys() == spec.keys._PER_KEY_FIELDS.keys()
+    assert override.keys() == spec.keys._OVERRIDE_FIELDS.keys()
+    assert FIELDS["rates"]["items"]["properties"].keys() == spec.rates._FIELDS.keys()
+    sizes = [
+        fields[name]
+        for fields in (FIELDS, per_key, override)
+        for name in ("maxParallelization", "maxQueueing")
+    ]
     assert {(size["minimum"], size["maximum"]) for size in sizes} == {(0, spec.MAX_SIZE)}
     for name, (least, most) in spec.DURATION_BOUNDS.items():
         (validation,) = FIELDS[name]["x-kubernetes-validations"]
         assert f">= duration('{least}') && duration(self) <= duration('{most}')" in validation["rule"]
         assert FIELDS[name]["maxLength"] == spec.MAX_DURATION_LENGTH
     assert tuple(FIELDS["mode"]["enum"]) == get_args(spec.Mode)
+    assert tuple(FIELDS["order"]["enum"]) == get_args(spec.Order)
     assert tuple(FIELDS["whileDraining"]["enum"]) == get_args(spec.WhileDraining)
 
 

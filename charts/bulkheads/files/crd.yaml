@@ -28,6 +28,8 @@ spec:
         - {name: In-Use, type: integer, jsonPath: .status.inUse}
         - {name: Queued, type: integer, jsonPath: .status.queued}
         - {name: Peak, type: integer, jsonPath: .status.peakInUse, priority: 1}
+        - {name: Order, type: string, jsonPath: .spec.order, priority: 1}
+        - {name: Paused-Until, type: string, jsonPath: .status.pausedUntil, priority: 1}
         - {name: Over-Limit, type: integer, jsonPath: .status.overLimit, priority: 1}
         - {name: Draining, type: string, jsonPath: '.status.conditions[?(@.type=="Draining")].status', priority: 1}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
@@ -39,8 +41,8 @@ spec:
       schema:
         openAPIV3Schema:
           description: >-
-            A Bulkhead caps how many actions run at once, and how many may wait, across all pods.
-            Running pods obey an edit at once.
+            A Bulkhead caps how many actions run at once, how fast they start and how many may wait, across
+            all pods. Running pods obey an edit at once.
           type: object
           required: [spec]
           properties:
@@ -108,15 +110,84 @@ spec:
                         self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$')
                         && duration(self) >= duration('1s') && duration(self) <= duration('720h')
                       message: maxHold must be a duration from 1s to 720h, such as 30s or 1m30s (units are h, m, s, ms, us and ns)
+                rates:
+                  description: >-
+                    At most 8 rates, each with a name of its own. A call must fit each of them, as well as find
+                    a slot.
+                  type: array
+                  maxItems: 8
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  # No field of a list's entry has a default, which GitOps tools would take for drift.
+                  items: &rate
+                    type: object
+                    required: [name, limit, per]
+                    properties:
+                      name:
+                        description: >-
+                          What a call's cost names, such as requests or tokens. A call costs 1 in a rate that it
+                          does not name. Up to 63 letters, digits, '_', '-' and '.', and first a letter or a digit.
+                        type: string
+                        maxLength: 63
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                      limit:
+                        description: >-
+                          The most that the calls which start in any stretch as long as `per` may cost together,
+                          from 1 to 1000000000000.
+                        type: integer
+                        format: int64
+                        minimum: 1
+                        maximum: 1000000000000
+                      per:
+                        description: A duration from 10ms to 744h, such as 1s, 1m or 24h.
+                        type: string
+                        maxLength: 32
+                        x-kubernetes-validations:
+                          - rule: >-
+                              self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$')
+                              && duration(self) >= duration('10ms') && duration(self) <= duration('744h')
+                            message: per must be a duration from 10ms to 744h, such as 1s, 1m or 24h (units are h, m, s, ms, us and ns)
+                      burst:
+                        description: >-
+                          How far starts may run ahead of an even pace, from 1 to `limit`. Unset, it is a twentieth
+                          of `limit`, and at least 1.
+                        type: integer
+                        format: int64
+                        minimum: 1
+                        maximum: 1000000000000
+                    x-kubernetes-validations:
+                      - rule: '!has(self.burst) || self.burst <= self.limit'
+                        fieldPath: .burst
+                        message: burst must not be above the rate's limit
+                maxPause:
+                  description: >-
+                    The longest pause that a caller can ask for by reporting an overload. 0s allows none.
+                    A duration from 0s to 24h, such as 30s or 1m30s.
+                  type: string
+                  maxLength: 32
+                  default: 1m
+                  x-kubernetes-validations:
+                    - rule: >-
+                        self.matches('^(0|([0-9]+([.][0-9]+)?(ns|us|ms|s|m|h))+)$')
+                        && duration(self) >= duration('0s') && duration(self) <= duration('24h')
+                      message: maxPause must be a duration from 0s to 24h, such as 30s or 1m30s (units are h, m, s, ms, us and ns)
+                order:
+                  description: >-
+                    Whose turn it is among waiters of one priority. Arrival takes the one that came first.
+                    FairShare takes one of the key that has the least in use for its share.
+                  type: string
+                  enum: [Arrival, FairShare]
+                  default: Arrival
                 perKey:
                   description: >-
                     Limits for each key (a tenant, a host, ...). A call that gives a key must fit these as well
                     as the bulkhead's own.
                   type: object
-                  required: [maxParallelization]
                   properties:
                     maxParallelization:
-                      description: How many slots one key may use at once, from 0 to 1000000.
+                      description: >-
+                        How many slots one key may use at once, from 0 to 1000000. Unset, only the bulkhead's own
+                        maxParallelization applies.
                       type: integer
                       format: int32
                       minimum: 0
@@ -129,6 +200,56 @@ spec:
                       format: int32
                       minimum: 0
                       maximum: 1000000
+                    rates:
+                      description: At most 8 rates, each with a name of its own. Every key has each of them to itself.
+                      type: array
+                      maxItems: 8
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys: [name]
+                      items: *rate
+                    overrides:
+                      description: >-
+                        At most 1000 keys that have limits or a share of their own, each listed once. A field that
+                        one leaves out is that of perKey.
+                      type: array
+                      maxItems: 1000
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys: [key]
+                      items:
+                        type: object
+                        required: [key]
+                        properties:
+                          key:
+                            description: The key, as calls give it, of up to 512 characters. Put a number in quotes.
+                            type: string
+                            maxLength: 512
+                          maxParallelization:
+                            description: How many slots this key may use at once, from 0 to 1000000.
+                            type: integer
+                            format: int32
+                            minimum: 0
+                            maximum: 1000000
+                          maxQueueing:
+                            description: How many callers of this key may wait, from 0 to 1000000.
+                            type: integer
+                            format: int32
+                            minimum: 0
+                            maximum: 1000000
+                          rates:
+                            description: At most 8 rates, which replace all of perKey.rates. An empty list leaves the key none.
+                            type: array
+                            maxItems: 8
+                            x-kubernetes-list-type: map
+                            x-kubernetes-list-map-keys: [name]
+                            items: *rate
+                          share:
+                            description: >-
+                              This key's part of the slots and rates under FairShare, from 1 to 1000. Unset, it is 1,
+                              as it is for every other key.
+                            type: integer
+                            format: int32
+                            minimum: 1
+                            maximum: 1000
                 whileDraining:
                   description: >-
                     What happens to arrivals while more slots are in use than maxParallelization, as after a
@@ -234,6 +355,42 @@ spec:
                   type: integer
                   format: int64
                   minimum: 0
+                rates:
+                  description: How much of each of spec.rates is in use.
+                  type: array
+                  maxItems: 8
+                  x-kubernetes-list-type: atomic
+                  items:
+                    type: object
+                    required: [name, used, limit, per]
+                    properties:
+                      name:
+                        description: The rate's name.
+                        type: string
+                        maxLength: 63
+                      used:
+                        description: What the calls that started in the last `per` cost together.
+                        type: integer
+                        format: int64
+                        minimum: 0
+                      limit:
+                        description: The rate's limit.
+                        type: integer
+                        format: int64
+                        minimum: 1
+                      per:
+                        description: The rate's period.
+                        type: string
+                        maxLength: 32
+                pausedUntil:
+                  description: When the pause ends, while one that a caller asked for stops all starts.
+                  type: string
+                  format: date-time
+                overloads:
+                  description: Callers' reports that the dependency is overloaded.
+                  type: integer
+                  format: int64
+                  minimum: 0
                 holders:
                   description: At most 20 of the pods that hold permits.
                   type: array
@@ -277,6 +434,14 @@ spec:
                         description: The pod's namespace.
                         type: string
                         maxLength: 63
+                      label:
+                        description: The label that the call gave, such as a request's id.
+                        type: string
+                        maxLength: 200
+                      site:
+                        description: For a call with no label, the file and line that took the permit.
+                        type: string
+                        maxLength: 200
                       since:
                         description: When the permit was granted.
                         type: string
