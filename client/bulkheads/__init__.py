@@ -2,6 +2,7 @@
 
 from bulkheads.api.bulkhead import Bulkhead
 from bulkheads.api.client import Client
+from bulkheads.api.limiter import Limiter
 from bulkheads.api.local_bulkhead import LocalBulkhead
 from bulkheads.api.permit import Permit, current_permit
 from bulkheads.errors import (
@@ -24,6 +25,7 @@ __all__ = [
     "BulkheadUnavailableError",
     "Client",
     "KeyOverride",
+    "Limiter",
     "Limits",
     "LocalBulkhead",
     "PerKey",

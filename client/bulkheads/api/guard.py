@@ -4,40 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Generator
 from types import CodeType, CoroutineType
-from typing import Any, TypedDict
+from typing import Any
 
 from bulkheads.api import blocks
+from bulkheads.api.arguments import Function
+from bulkheads.api.options import GuardOptions, call_maker
 from bulkheads.api.permit import AcquiredPermit, Permit
 from bulkheads.api.policy import PermitSource
-from bulkheads.spec import Duration
-from bulkheads.waiting.call import PLAIN, Call, Key
-
-Function = Callable[..., Any]
-
-
-class GuardOptions(TypedDict, total=False):
-    """As for `permit()`, but `key`, `weight` and `priority` may be functions of the call's arguments."""
-
-    timeout: Duration | None
-    key: Key | Callable[..., Key | None] | None
-    weight: int | Callable[..., int]
-    priority: int | Callable[..., int]
-    context: Any
-    cancel_on_lost: bool
-
-
-def call_maker(options: GuardOptions) -> Callable[[tuple[Any, ...], dict[str, Any]], Call]:
-    """Check the fixed options now, and return what works out the rest for each call."""
-    fixed: dict[str, Any] = dict(options)
-    computed = {name: fixed.pop(name) for name in ("key", "weight", "priority") if callable(fixed.get(name))}
-    call = Call(**fixed) if fixed else PLAIN
-    if not computed:
-        return lambda args, kwargs: call
-    return lambda args, kwargs: Call(
-        **fixed, **{name: find(*args, **kwargs) for name, find in computed.items()}
-    )
 
 
 def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Function:
@@ -45,7 +20,7 @@ def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Fun
         raise TypeError(
             f"guard goes directly on a function, not on {function!r:.60}; give its options by keyword"
         )
-    make_call = call_maker(options)
+    make_call = call_maker(options, function)
     body = (
         function
         if inspect.isroutine(function) or isinstance(function, functools.partial)

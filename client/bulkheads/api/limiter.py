@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
-from bulkheads.api.guard import GuardOptions, call_maker, wrap
+from bulkheads.api.guard import wrap
+from bulkheads.api.options import GuardOptions, call_maker
 from bulkheads.api.permit import AcquiredPermit, Permit
 from bulkheads.api.policy import Policy
 from bulkheads.spec import Duration
@@ -35,7 +36,7 @@ class Limiter(ABC):
         """A permit for one `with` or `async with` block, which waits for it or raises a BulkheadError.
 
         Options: `timeout` (seconds in the queue; None takes `queueTimeout`), `key`, `weight`, `priority`,
-        `context` and `cancel_on_lost`.
+        `cost`, `label`, `context` and `cancel_on_lost`.
         """
         caller = sys._getframe(1)
         return Permit(self, Call(**options) if options else PLAIN, (caller.f_code, caller.f_lasti))
@@ -62,7 +63,7 @@ class Limiter(ABC):
         """Decorate a plain, async or generator function so that each call holds a permit.
 
         A generator holds it from its first step to its end. The options are those of `permit()`, and
-        `key`, `weight` and `priority` may be functions of the call's arguments.
+        all but `context` and `cancel_on_lost` may be functions of the call's arguments.
         """
         if function is not None:
             return wrap(self, function, options)

@@ -23,7 +23,7 @@ from bulkheads import (
     Reason,
     telemetry,
 )
-from bulkheads.api.guard import GuardOptions
+from bulkheads.api.options import GuardOptions
 from bulkheads.spec import Duration, check_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,12 +6,14 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping
 from inspect import isawaitable
-from typing import Any
+from typing import Any, Unpack
 
 from bulkheads.api.limiter import Limiter
+from bulkheads.api.options import GuardOptions
 from bulkheads.api.permit import Permit
 from bulkheads.errors import BulkheadError
-from bulkheads.integrations._web import Answer, Choice, Limit, Policy
+from bulkheads.integrations._answers import Answer, Answers, check_on_refused
+from bulkheads.integrations._web import Choice, Chooser, Limit
 from bulkheads.spec import Duration, check_integer
 
 __all__ = ["BulkheadMiddleware", "Limit"]
@@ -33,9 +35,12 @@ _TRY_AGAIN_LATER = 1013
 class BulkheadMiddleware:
     """Holds a permit from before `app` is called until it returns, which is after a stream's last chunk.
 
-    `bulkhead` is a bulkhead, a `Limit`, or a plain or async function of the scope that returns either, or
-    None to exempt the request. A refusal is a 503 whose Retry-After is `retry_after` seconds, unless
-    `on_refused(scope, error)` returns an ASGI application, such as a Starlette response.
+    `bulkhead` is a bulkhead, its name or a `Limit`, or a plain or async function of the scope that returns
+    one of those, or None to exempt the request. The options are those of `permit()`, and may be functions
+    of the scope.
+
+    A refusal is a 503. Its Retry-After is the error's `retry_after`, or else this one. Instead,
+    `on_refused(scope, error)` may return an ASGI application, such as a Starlette response.
 
     To notice that a queued client has left, the middleware reads its request until it has `max_buffer`
     bytes. WebSockets pass untouched, unless `websockets` is set: then each holds a permit while it is open.
@@ -44,26 +49,28 @@ class BulkheadMiddleware:
     def __init__(
         self,
         app: App,
-        bulkhead: Limiter | Limit | Callable[[Scope], Choice | Awaitable[Choice]],
+        bulkhead: Limiter | str | Limit | Callable[[Scope], Choice | Awaitable[Choice]],
         *,
         on_refused: Callable[[Scope, BulkheadError], App | Awaitable[App | None] | None] | None = None,
         retry_after: Duration = 1,
         max_buffer: int = 256 * 1024,
         websockets: bool = False,
+        **options: Unpack[GuardOptions],
     ) -> None:
         self.app = app
-        self._policy = Policy(bulkhead, on_refused, retry_after)
-        self._on_refused = on_refused
+        self._answers = Answers(retry_after)
+        self._chooser = Chooser(bulkhead, options, _label, self._answers)
+        self._on_refused = check_on_refused(on_refused)
         self._max_buffer = check_integer("max_buffer", max_buffer, 0, _LARGEST_BUFFER)
         self._limited_types = ("http", "websocket") if websockets else ("http",)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        choice = self._policy.choose(scope) if scope["type"] in self._limited_types else None
+        choice = self._chooser.choose(scope) if scope["type"] in self._limited_types else None
         if choice is not None and isawaitable(choice):
             choice = await choice
         if choice is None:
             return await self.app(scope, receive, send)
-        permit = self._policy.permit_for(choice)
+        permit = self._chooser.permit_for(scope, choice)
         if isinstance(permit, Answer):
             return await _send_answer(permit, scope, send)
 
@@ -80,7 +87,7 @@ class BulkheadMiddleware:
             await permit.release_async()
 
     async def _refuse(self, refusal: BulkheadError, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._policy.answer_to(refusal)
+        answer = self._answers.to_refusal(refusal)
         response = self._on_refused(scope, refusal) if self._on_refused else None
         if isawaitable(response):
             response = await response
@@ -151,6 +158,10 @@ class _Inbox:
         return message
 
 
+def _label(scope: Scope) -> str:
+    return f"{scope.get('method', 'WebSocket')} {scope.get('path', '')}"
+
+
 def _can_respond(scope: Scope) -> bool:
     return scope["type"] == "http" or "websocket.http.response" in (scope.get("extensions") or ())
 
@@ -160,6 +171,6 @@ async def _send_answer(answer: Answer, scope: Scope, send: Send) -> None:
         await send({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
         return
     kind = "http.response" if scope["type"] == "http" else "websocket.http.response"
-    headers = [(name.lower().encode(), value.encode()) for name, value in answer.headers]
+    headers = [(name.lower().encode(), value.encode()) for name, value in answer.headers.items()]
     await send({"type": f"{kind}.start", "status": answer.status.value, "headers": headers})
     await send({"type": f"{kind}.body", "body": answer.body})

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from contextvars import Context, copy_context
-from typing import Any
+from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from bulkheads.api.limiter import Limiter
+from bulkheads.api.options import GuardOptions
 from bulkheads.api.permit import Permit
 from bulkheads.errors import BulkheadError
-from bulkheads.integrations._web import Answer, Choice, Limit, Policy
+from bulkheads.integrations._answers import Answer, Answers, check_on_refused
+from bulkheads.integrations._web import Choice, Chooser, Limit
 from bulkheads.spec import Duration
 
 __all__ = ["BulkheadMiddleware", "Limit"]
@@ -20,28 +22,33 @@ __all__ = ["BulkheadMiddleware", "Limit"]
 class BulkheadMiddleware:
     """Holds a permit from before `app` is called until its response has ended or is closed.
 
-    `bulkhead` is a bulkhead, a `Limit`, or a function of the environ that returns either, or None to
-    exempt the request. A refusal is a 503 whose Retry-After is `retry_after` seconds, unless
-    `on_refused(environ, error)` returns a WSGI application, such as a Flask response.
+    `bulkhead` is a bulkhead, its name or a `Limit`, or a function of the environ that returns
+    one of those, or None to exempt the request. The options are those of `permit()`, and may be functions
+    of the environ.
+
+    A refusal is a 503. Its Retry-After is the error's `retry_after`, or else this one. Instead,
+    `on_refused(environ, error)` may return a WSGI application, such as a Flask response.
     """
 
     def __init__(
         self,
         app: WSGIApplication,
-        bulkhead: Limiter | Limit | Callable[[WSGIEnvironment], Choice],
+        bulkhead: Limiter | str | Limit | Callable[[WSGIEnvironment], Choice],
         *,
         on_refused: Callable[[WSGIEnvironment, BulkheadError], WSGIApplication | None] | None = None,
         retry_after: Duration = 1,
+        **options: Unpack[GuardOptions],
     ) -> None:
         self.app = app
-        self._policy = Policy(bulkhead, on_refused, retry_after)
-        self._on_refused = on_refused
+        self._answers = Answers(retry_after)
+        self._chooser = Chooser(bulkhead, options, _label, self._answers)
+        self._on_refused = check_on_refused(on_refused)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        choice = self._policy.choose(environ)
+        choice = self._chooser.choose(environ)
         if choice is None:
             return self.app(environ, start_response)
-        permit = self._policy.permit_for(choice)
+        permit = self._chooser.permit_for(environ, choice)
         if isinstance(permit, Answer):
             return _send_answer(permit, environ, start_response)
 
@@ -51,7 +58,7 @@ class BulkheadMiddleware:
         try:
             context.run(permit.__enter__)
         except BulkheadError as refusal:
-            answer = self._policy.answer_to(refusal)
+            answer = self._answers.to_refusal(refusal)
             response = self._on_refused(environ, refusal) if self._on_refused else None
             if response is None:
                 return _send_answer(answer, environ, start_response)
@@ -117,6 +124,12 @@ def _hold_through(body: Any, permit: Permit, context: Context, environ: WSGIEnvi
     return (_SizedBody if isinstance(body, Sized) else _Body)(body, ending, context)
 
 
+def _label(environ: WSGIEnvironment) -> str:
+    path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+    # WSGI gives the path's bytes as Latin-1.
+    return f"{environ.get('REQUEST_METHOD')} {path.encode('latin-1', 'replace').decode(errors='replace')}"
+
+
 def _send_answer(answer: Answer, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
-    start_response(f"{answer.status.value} {answer.status.phrase}", answer.headers.copy())
+    start_response(f"{answer.status.value} {answer.status.phrase}", list(answer.headers.items()))
     return [] if environ.get("REQUEST_METHOD") == "HEAD" else [answer.body]

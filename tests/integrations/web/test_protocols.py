@@ -17,7 +17,11 @@ from tests.support.waiting import wait_until_async
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"bulkhead": "payments"}, "bulkhead must be"),
+        ({"bulkhead": 5}, "bulkhead must be"),
+        ({"bulkhead": "Payments"}, "not a valid bulkhead name"),
+        ({"cost": {"tokens": -1}}, "tokens"),
+        ({"label": lambda: "no request"}, "the function for label"),
+        ({"kye": "acme"}, "kye"),
         ({"bulkhead": asgi.Limit(LocalBulkhead(1), weight=0)}, "weight must be"),
         ({"retry_after": -1}, "retry_after"),
         ({"retry_after": math.inf}, "retry_after"),
@@ -113,9 +117,9 @@ def test_the_wsgi_middleware_passes_the_standard_validator(size):
     assert status.startswith("200" if size else "503")
 
 
-@pytest.mark.parametrize("choice", [False, "payments"])
+@pytest.mark.parametrize("choice", [False, 0])
 def test_only_none_exempts_a_request(choice):
-    with pytest.raises(TypeError, match="a Bulkhead, a Limit or None"):
+    with pytest.raises(TypeError, match="a Bulkhead, a name, a Limit or None"):
         call_wsgi(lambda environ: choice, [])
 
 
@@ -230,3 +234,55 @@ def test_websockets_pass_unless_asked_for_and_are_closed_where_no_response_is_po
         assert limited.sent == [{"type": "websocket.close", "code": 1013}]
 
     asyncio.run(main())
+
+
+def call_through(kind, bulkhead, **settings):
+    """The options that GET /café ran with, or else the status and Retry-After that it got."""
+    seen = []
+
+    def wsgi_app(environ, start_response):
+        seen.append(current_permit()._call)
+        return []
+
+    async def asgi_app(scope, receive, send):
+        wsgi_app(scope, send)
+
+    def start_response(status, headers):
+        seen.append((int(status[:3]), dict(headers).get("Retry-After")))
+
+    async def send(message):
+        if "status" in message:
+            seen.append((message["status"], dict(message["headers"]).get(b"retry-after", b"").decode()))
+
+    if kind == "wsgi":
+        environ = {"REQUEST_METHOD": "GET", "PATH_INFO": "/café".encode().decode("latin-1"), "size": 7}
+        list(wsgi.BulkheadMiddleware(wsgi_app, bulkhead, **settings)(environ, start_response))
+    else:
+        scope = {"type": "http", "method": "GET", "path": "/café", "size": 7}
+        asyncio.run(asgi.BulkheadMiddleware(asgi_app, bulkhead, **settings)(scope, None, send))
+    return seen[0]
+
+
+both_middlewares = pytest.mark.parametrize("kind", ["asgi", "wsgi"])
+
+
+@both_middlewares
+def test_a_bulkhead_may_be_a_name_and_its_permits_are_labelled_with_the_request(kind, local_bulkheads):
+    local_bulkheads.declare("web", 1)
+    for bulkhead in ("web", asgi.Limit("web"), lambda request: "web"):
+        assert call_through(kind, bulkhead).label == "GET /café"
+
+
+@both_middlewares
+def test_options_may_be_functions_of_the_request_and_a_limits_come_first(kind):
+    limit = asgi.Limit(LocalBulkhead(1), label=lambda request: request["size"], key="inner")
+    call = call_through(kind, limit, cost=lambda request: {"tokens": request["size"]}, key="outer")
+    assert (call.cost, call.label, call.key) == ({"tokens": 7}, "7", "inner")
+    assert call_through(kind, LocalBulkhead(1), cost=lambda request: {"tokens": -1})[0] == 400
+
+
+@both_middlewares
+def test_retry_after_is_the_errors_own_if_it_has_one(kind):
+    bulkhead = LocalBulkhead(0, on_rejected=lambda error: setattr(error, "retry_after", 11.2))
+    assert call_through(kind, bulkhead, retry_after=3) == (503, "12")
+    assert call_through(kind, LocalBulkhead(0), retry_after=3) == (503, "3")
