@@ -2,11 +2,11 @@
 
 import os
 import sys
-import uuid
 
 import pytest
 
 from bulkheads_operator.sandbox import ApiServer
+from tests.support import rest
 from tests.support.pools import Pools
 from tests.support.proxy import FaultProxy
 from tests.support.redis_server import RedisServer
@@ -16,6 +16,13 @@ def pytest_configure():
     # Many containers turn bytecode off. The tests start hundreds of Pythons, which would each compile anew.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
+    # The API server, etcd, kubectl and Helm then spend a quarter less on collecting and on idle threads.
+    os.environ.update(GOGC="400", GOMAXPROCS="1")
+
+
+def pytest_collection_modifyitems(items):
+    """An idle API server is not free, so a worker starts its own only for the last part of the run."""
+    items.sort(key=lambda item: "api_server" in item.fixturenames)
 
 
 @pytest.fixture
@@ -56,7 +63,6 @@ def api_server(tmp_path_factory):
 @pytest.fixture
 def namespace(api_server):
     """The name of a new namespace. Its Bulkheads go with the test, so no later operator meets them."""
-    name = f"test-{uuid.uuid4().hex[:12]}"
-    api_server.kubectl("create", "namespace", name)
+    name = rest.create_namespace(api_server)
     yield name
-    api_server.kubectl("delete", "--raw", f"/apis/bulkheads.dev/v1/namespaces/{name}/bulkheads")
+    rest.delete_bulkheads(api_server, name)

@@ -1,9 +1,8 @@
-import uuid
-
 import pytest
 
 from bulkheads_operator.sandbox import ApiServer
 from tests.chart.release import Release
+from tests.support import rest
 from tests.support.programs import HELM_4, HELM_BUILDS
 
 
@@ -13,15 +12,13 @@ def new_namespace(api_server):
     names = []
 
     def create(name=None):
-        names.append(name or f"chart-{uuid.uuid4().hex[:12]}")
-        labels = "{pod-security.kubernetes.io/warn: restricted}"
-        manifest = f"{{apiVersion: v1, kind: Namespace, metadata: {{name: {names[-1]}, labels: {labels}}}}}"
-        api_server.kubectl("create", "--filename=-", stdin=f"---\n{manifest}")
+        labels = {"pod-security.kubernetes.io/warn": "restricted"}
+        names.append(rest.create_namespace(api_server, name, labels))
         return names[-1]
 
     yield create
     for name in names:
-        api_server.kubectl("delete", "--raw", f"/apis/bulkheads.dev/v1/namespaces/{name}/bulkheads")
+        rest.delete_bulkheads(api_server, name)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from bulkheads_operator.sandbox.process import Process
+from tests.support import rest
 from tests.support.programs import HELM_4
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_until
@@ -58,16 +59,15 @@ class Release:
         return self.helm("upgrade", "--install", "bulkheads", CHART, "--values=-", stdin=values, check=check)
 
     def get(self, name, namespace=None):
-        found = self.api.kubectl("get", name, "--namespace", namespace or self.namespace, "--output=json")
-        return json.loads(found.stdout)
+        """`name` is `kind/name`, or a kind alone for a list."""
+        return rest.request(self.api, "GET", rest.path_of(namespace or self.namespace, *name.split("/")))
 
     def secret(self, name, namespace=None):
         data = self.get(f"secret/{name}", namespace)["data"]
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
     def has_client_secret(self, namespace):
-        command = ("get", "secret/bulkheads-redis", "--namespace", namespace, "--ignore-not-found")
-        return bool(self.api.kubectl(*command).stdout)
+        return rest.exists(self.api, rest.path_of(namespace, "secret", "bulkheads-redis"))
 
     def client_url(self, namespace, redis=None):
         wait_until(lambda: self.has_client_secret(namespace), 30, f"the Secret of {namespace}", interval=0.05)
@@ -170,11 +170,3 @@ class Release:
     def _localized(self, url, redis):
         service = re.escape(f"bulkheads-redis.{self.namespace}.svc:6379")
         return re.sub(f"(?<=@){service}$", f"{redis.host}:{redis.port}", url)
-
-
-def apply_bulkhead(api, name, **spec):
-    """`name` is `namespace/name`."""
-    namespace, _, name = name.partition("/")
-    metadata = {"name": name, "namespace": namespace}
-    resource = {"apiVersion": "bulkheads.dev/v1", "kind": "Bulkhead", "metadata": metadata, "spec": spec}
-    api.kubectl("apply", "--filename=-", stdin=json.dumps(resource))

@@ -5,7 +5,8 @@ import re
 
 import yaml
 
-from tests.chart.release import ROOT, apply_bulkhead
+from tests.chart.release import ROOT
+from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
 
 

@@ -5,10 +5,12 @@ import tomllib
 
 import yaml
 
-from tests.chart.release import CHART, ROOT, Release, apply_bulkhead
+from tests.chart.release import CHART, ROOT, Release
 from tests.support.programs import HELM_4, HELM_BUILDS
+from tests.support.rest import apply_bulkhead, request
 
-CRD = "crd/bulkheads.bulkheads.dev"
+CRD_NAME = "bulkheads.bulkheads.dev"
+CRD = f"crd/{CRD_NAME}"
 OVERRIDE_CRD = "crd/bulkheadoverrides.bulkheads.dev"
 
 
@@ -27,7 +29,13 @@ def test_the_chart_and_the_example_name_this_version():
 
 def test_the_crd_is_upgraded_and_outlives_an_uninstall_with_its_bulkheads(own_api_server, tmp_path):
     api = own_api_server
-    spec = Release(api, "default", tmp_path).get(CRD)["spec"]
+
+    def crd_spec():
+        return request(api, "GET", f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{CRD_NAME}")[
+            "spec"
+        ]
+
+    spec = crd_spec()
     older = shutil.copytree(CHART, tmp_path / "older")
     older_crd = older / "files" / "crd.yaml"
     older_crd.write_text(older_crd.read_text().replace("shortNames: [bh]", "shortNames: [old]"))
@@ -36,9 +44,9 @@ def test_the_crd_is_upgraded_and_outlives_an_uninstall_with_its_bulkheads(own_ap
         release = Release(api, "default", tmp_path, helm)
         api.kubectl("delete", CRD, OVERRIDE_CRD)
         release.helm("install", "bulkheads", older)
-        assert release.get(CRD)["spec"]["names"]["shortNames"] == ["old"]
+        assert crd_spec()["names"]["shortNames"] == ["old"]
         release.deploy(crds={"enabled": True})
-        assert release.get(CRD)["spec"] == spec
+        assert crd_spec() == spec
 
         api.kubectl("wait", "--for=condition=Established", CRD)
         apply_bulkhead(api, "default/payments", maxParallelization=3)

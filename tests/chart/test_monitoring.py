@@ -14,8 +14,9 @@ from bulkheads import Bulkhead, BulkheadError, Client
 from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from bulkheads_operator.sandbox.process import Process
 from bulkheads_operator.sandbox.programs import Program
-from tests.chart.release import CHART, ROOT, apply_bulkhead, http_get
+from tests.chart.release import CHART, ROOT, http_get
 from tests.operator_.overrides import override_manifest
+from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
 
 PROMETHEUS = Program("prometheus", "2.34.0", "prometheus")

@@ -3,8 +3,9 @@
 import json
 import re
 
-from tests.chart.release import ROOT, apply_bulkhead
+from tests.chart.release import ROOT
 from tests.chart.test_rbac import READ, rights
+from tests.support.rest import apply_bulkhead
 
 
 def test_on_call_staff_can_override_a_limit_and_do_nothing_else(release):

@@ -9,8 +9,9 @@ import pytest
 from bulkheads import Bulkhead, BulkheadNotFoundError, Client
 from bulkheads.pool.admin import PoolAdmin
 from bulkheads_operator.sandbox.ports import HOST
-from tests.chart.release import RENDERED_SECRETS, Release, apply_bulkhead
+from tests.chart.release import RENDERED_SECRETS, Release
 from tests.support.proxy import FaultProxy
+from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
 
 
@@ -58,7 +59,7 @@ def test_the_charts_rights_are_enough_for_a_bulkheads_whole_life(release, new_na
             with payments.permit():
                 api.kubectl("scale", "bulkhead/payments", "--replicas=5", "--namespace", shop)
                 wait_for_status(release, name, maxParallelization=5, inUse=1)
-            wait_until(lambda: release.get("events", shop)["items"], message="an Event", interval=0.1)
+            wait_until(lambda: release.get("event", shop)["items"], message="an Event", interval=0.1)
             api.kubectl("delete", "bulkhead/payments", "--namespace", shop)
             wait_for_limit(server, name, None)
             with pytest.raises(BulkheadNotFoundError):

@@ -81,7 +81,7 @@ def test_a_list_of_namespaces_confines_the_operator(release, new_namespace):
 def test_tenants_can_see_their_limits_and_only_an_editor_can_change_them(release):
     release.deploy()
     api, here = release.api, f"--namespace={release.namespace}"
-    roles = release.get("clusterroles")["items"]
+    roles = json.loads(api.kubectl("get", "clusterroles", "--output=json").stdout)["items"]
     aggregated = {
         (role["metadata"]["name"], label)
         for role in roles

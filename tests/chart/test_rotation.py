@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 from bulkheads import Bulkhead, Client
 from tests.chart.logins import refusal
-from tests.chart.release import apply_bulkhead, http_get
+from tests.chart.release import http_get
+from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
 
 

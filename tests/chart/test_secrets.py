@@ -8,9 +8,10 @@ import pytest
 
 from tests.chart.documented_acl import documented_rights
 from tests.chart.logins import refusal, wait_for_new_url, wait_until_refused
-from tests.chart.release import CHART, RENDERED_SECRETS, apply_bulkhead
+from tests.chart.release import CHART, RENDERED_SECRETS
 from tests.chart.test_redis import create_pools, use_fully
 from tests.support.programs import HELM_4, REDIS_BUILDS
+from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
 
 
@@ -251,7 +252,7 @@ def test_the_urls_of_an_external_redis_are_copied_and_followed(new_release, new_
 
     values["externalRedis"]["clientKey"] = "url"
     release.deploy(**values)
-    assert release.get("statefulsets,networkpolicies")["items"] == []
+    assert release.api.kubectl("get", "statefulsets,networkpolicies", *here).stdout == ""
     with release.operator() as operator:
         assert (release.client_url(shop), release.client_url(reports)) == (own, redis_server.url)
         apply_bulkhead(release.api, f"{shop}/payments", maxParallelization=1)

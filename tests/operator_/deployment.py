@@ -1,6 +1,5 @@
 """One namespace, one Redis, and the operators and holders that a test starts on them."""
 
-import json
 import os
 import signal
 import subprocess
@@ -9,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.error import HTTPError, URLError
-from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
+from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -18,6 +17,7 @@ from bulkheads.pool.admin import PoolAdmin
 from bulkheads_operator.decisions.formats import condition
 from bulkheads_operator.sandbox import operator_process
 from bulkheads_operator.sandbox.ports import HOST, reserved_port
+from tests.support import rest
 from tests.support.waiting import wait_until
 
 TIMEOUT = 45
@@ -98,7 +98,6 @@ class Site(ExitStack):
         self.admin = self.enter_context(PoolAdmin(redis.url))
         self.client = self.enter_context(Client(redis.url, namespace=namespace))
         self.payments = Bulkhead("payments", client=self.client)
-        self._opener = build_opener(_DIRECT, HTTPSHandler(context=api_server.tls_context()))
 
     def start_operator(self, *args, url=None, kubeconfig=None, env=None):
         port = self.enter_context(reserved_port())
@@ -153,27 +152,30 @@ class Site(ExitStack):
         return self.api_server.kubectl("--namespace", self.namespace, *args, **options).stdout
 
     def apply(self, name="payments", *, wait=True, **spec):
-        header = {"apiVersion": "bulkheads.dev/v1", "kind": "Bulkhead", "metadata": {"name": name}}
-        self.kubectl("apply", "--filename=-", stdin=json.dumps(header | {"spec": spec}))
+        rest.apply_bulkhead(self.api_server, f"{self.namespace}/{name}", **spec)
         if wait:
             self.wait_enforced(name)
 
     def patch(self, *, wait=True, **spec):
-        self.kubectl("patch", "bh", "payments", "--type=merge", "--patch", json.dumps({"spec": spec}))
+        self.request("PATCH", "bulkhead", "payments", body={"spec": spec}, patch="merge")
         if wait:
             self.wait_enforced()
 
     def wait_enforced(self, name="payments"):
-        self.kubectl("wait", "--for=condition=Ready", f"bh/{name}", f"--timeout={TIMEOUT}s")
+        def is_enforced():
+            resource = self.resource(name)
+            ready = condition(resource["status"], "Ready")
+            return ready.get("status") == "True" and (
+                ready["observedGeneration"] == resource["metadata"]["generation"]
+            )
 
-    def read(self, path):
-        """Cheaper than kubectl, for polling."""
-        headers = {"Authorization": f"Bearer {self.api_server.token}"}
-        with self._opener.open(Request(self.api_server.url + path, headers=headers), timeout=15) as reply:
-            return json.load(reply)
+        self._wait(is_enforced, lambda: f"Ready in {self.resource(name)}")
+
+    def request(self, method, *kind_and_name, **options):
+        return rest.request(self.api_server, method, rest.path_of(self.namespace, *kind_and_name), **options)
 
     def resource(self, name="payments"):
-        return self.read(f"/apis/bulkheads.dev/v1/namespaces/{self.namespace}/bulkheads/{name}")
+        return self.request("GET", "bulkhead", name)
 
     def pool(self, name="payments"):
         return self.admin.inspect(f"{self.namespace}/{name}")
@@ -193,7 +195,7 @@ class Site(ExitStack):
         return self._wait(matching, lambda: f"{reason} in {self.resource(name)['status']}")
 
     def events(self):
-        items = self.read(f"/api/v1/namespaces/{self.namespace}/events")["items"]
+        items = self.request("GET", "event")["items"]
         return sorted(items, key=lambda event: int(event["metadata"]["resourceVersion"]))
 
     def wait_events(self, *reasons):

@@ -1,6 +1,5 @@
 """BulkheadOverrides in a `Site`."""
 
-import json
 from datetime import datetime
 
 from bulkheads_operator.decisions.formats import condition
@@ -26,14 +25,13 @@ class Overrides:
         self._site = site
 
     def create(self, name="incident", **spec):
-        self._site.kubectl("create", "--filename=-", stdin=json.dumps(override_manifest(name, **spec)))
+        self._site.request("POST", "bulkheadoverride", body=override_manifest(name, **spec))
 
     def patch(self, name="incident", **spec):
-        self._site.kubectl("patch", "bho", name, "--type=merge", "--patch", json.dumps({"spec": spec}))
+        self._site.request("PATCH", "bulkheadoverride", name, body={"spec": spec}, patch="merge")
 
     def get(self, name="incident"):
-        namespace = self._site.namespace
-        return self._site.read(f"/apis/bulkheads.dev/v1/namespaces/{namespace}/bulkheadoverrides/{name}")
+        return self._site.request("GET", "bulkheadoverride", name)
 
     def created_at(self, name="incident"):
         return datetime.fromisoformat(self.get(name)["metadata"]["creationTimestamp"]).timestamp()

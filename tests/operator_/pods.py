@@ -1,22 +1,22 @@
 """Pods on an API server that has no kubelet, and local processes that believe they run in them."""
 
-import json
 import tempfile
 from pathlib import Path
+
+from tests.support import rest
 
 
 def create_pod(site, name, namespace=None):
     """Returns its uid."""
     spec = {"containers": [{"name": "app", "image": "app"}]}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
-    path = f"/api/v1/namespaces/{namespace or site.namespace}/pods"
-    created = site.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(pod))
-    return json.loads(created)["metadata"]["uid"]
+    path = rest.path_of(namespace or site.namespace, "pod")
+    return rest.request(site.api_server, "POST", path, pod)["metadata"]["uid"]
 
 
 def delete_pod(site, name, namespace=None):
     """It is gone at once, since it is on no node."""
-    site.kubectl("delete", "--raw", f"/api/v1/namespaces/{namespace or site.namespace}/pods/{name}")
+    rest.request(site.api_server, "DELETE", rest.path_of(namespace or site.namespace, "pod", name))
 
 
 def kubelet_mounts(site, uid, namespace=None):

@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from bulkheads import Bulkhead, BulkheadNotFoundError, BulkheadRejectedError, Limits, PerKey, Reason
+from tests.cli.test_manifests import manifest
+from tests.operator_.overrides import columns
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("operator")
@@ -17,7 +19,8 @@ def rejection(bulkhead, **options):
 
 
 def test_apply_scale_patch_and_edit_each_reach_the_pool_and_leave_one_event(site, monkeypatch):
-    site.apply(maxParallelization=2)
+    site.kubectl("apply", "--filename=-", stdin=manifest("payments", 2))
+    site.wait_enforced()
     assert site.payments.status().limits == Limits(2)
     assert not site.payments.status().recovering
 
@@ -117,8 +120,7 @@ def test_per_key_limits_and_observe_mode_are_edited_live(site, operator):
     metrics = ("bulkhead_observing", "bulkhead_peak_in_use", "bulkhead_over_limit_total")
     assert [operator.metric(name) for name in metrics] == [1, 4, 2]
     assert operator.metric("bulkhead_rejected_total", reason="key_full") == 1
-    header, row = site.kubectl("get", "bh", "--output=wide").splitlines()
-    shown = dict(zip(header.split(), row.split(), strict=False))  # the override's columns are empty
+    shown = columns(site.kubectl("get", "bh", "--output=wide"))
     wanted = {
         "MODE": "Observe",
         "REASON": "Observing",

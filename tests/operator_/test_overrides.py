@@ -20,7 +20,7 @@ from tests.support.waiting import wait_until
 def overrides(site):
     """They go with the test, so no later operator meets them."""
     yield Overrides(site)
-    site.kubectl("delete", "bho", "--all")
+    site.request("DELETE", "bulkheadoverride")
 
 
 def allow_on_overrides(site, verbs):
@@ -54,7 +54,7 @@ def test_a_cut_shows_everywhere_leaves_the_bulkhead_alone_and_ends_when_deleted(
     site.wait_status(currentLimit=10, override=None)
     after = site.resource()
     assert (after["spec"], after["metadata"]["generation"]) == (before["spec"], 1)
-    assert after["metadata"]["annotations"] == before["metadata"]["annotations"]
+    assert "annotations" not in after["metadata"]
     events = site.wait_events("Created", "OverrideStarted", "Started", "OverrideEnded")
     assert events["OverrideStarted"]["message"] == (
         f"The override incident sets maxParallelization: 2 until {until} (the provider is degraded?[2J)"

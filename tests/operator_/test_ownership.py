@@ -7,6 +7,7 @@ import pytest
 from bulkheads import BulkheadNotFoundError, BulkheadRejectedError, Limits
 from bulkheads.pool.admin import ABSENT, Change
 from bulkheads.pool.state import Origin
+from tests.support import rest
 from tests.support.waiting import wait_until
 
 WRITES = "bulkheads_operator_status_writes_total"
@@ -84,7 +85,7 @@ def test_a_deletion_leaves_a_tombstone_even_if_redis_had_lost_the_pool(site, pro
 
 
 def test_the_sweep_takes_only_this_installations_strays_in_its_namespaces(site):
-    cluster = site.read("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    cluster = rest.request(site.api_server, "GET", "/api/v1/namespaces/kube-system")["metadata"]["uid"]
     stray = f"{site.namespace}/stray"
     owners = {
         stray: f"ours@{cluster}",

@@ -115,7 +115,7 @@ def test_use_counts_are_written_at_most_20_times_a_second_and_for_every_bulkhead
     )
 
     def all_use(count):
-        found = site.read(f"/apis/bulkheads.dev/v1/namespaces/{site.namespace}/bulkheads")["items"]
+        found = site.request("GET", "bulkhead")["items"]
         return all(each["status"].get("inUse") == count for each in found)
 
     wait_until(lambda: all_use(0), 45, interval=0.2)

@@ -143,8 +143,8 @@ class ApiServer:
             f"--initial-cluster=default={peers}",
             # The data is thrown away, and a lone member has nobody to wait for in its election.
             "--unsafe-no-fsync",
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
         ]
         return Process(
             "etcd",
