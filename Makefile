@@ -8,6 +8,9 @@ SEED ?= 1
 PERMITS ?= 1000000
 FAULTS ?= 200
 
+# Many containers set it, and each of the tests' several hundred Pythons would then compile the project anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 OLDEST := $(abspath $(VENV))/oldest-redis-py

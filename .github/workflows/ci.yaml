@@ -22,3 +22,12 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: .ci/run
       - run: make test-upgrade
+  long:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: make test-long

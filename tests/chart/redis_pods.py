@@ -95,7 +95,8 @@ class RedisPods:
 
     def wait_until_ready(self, *indexes):
         for index in indexes or self.pods:
-            wait_until(self.pods[index].is_ready, 60, f"pod {index} to be ready", interval=0.2)
+            # A round of probes is some fifty processes, and the kubelet's are 2 s apart.
+            wait_until(self.pods[index].is_ready, 60, f"pod {index} to be ready", interval=1)
 
     def primaries(self):
         found = []

@@ -56,7 +56,9 @@ class Release:
     def deploy(self, check=True, **values):
         vars(self).pop("kubeconfig", None)  # The ServiceAccount may be a new one.
         values = json.dumps({"crds": {"enabled": False}, **values})
-        return self.helm("upgrade", "--install", "bulkheads", CHART, "--values=-", stdin=values, check=check)
+        # Helm 4 applies on the server, which checks the schemas. Its own check would treble the cost.
+        options = ("--values=-", f"--disable-openapi-validation={self._build == HELM_4}")
+        return self.helm("upgrade", "--install", "bulkheads", CHART, *options, stdin=values, check=check)
 
     def get(self, name, namespace=None):
         """`name` is `kind/name`, or a kind alone for a list."""

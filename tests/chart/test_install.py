@@ -67,6 +67,11 @@ def test_all_pods_meet_the_restricted_pod_security_standard(release):
     assert release.api.kubectl(*example, "--namespace", release.namespace).stderr == ""
 
 
+def test_a_field_that_kubernetes_does_not_know_fails_an_install(release):
+    """So every other test that installs the chart also shows that its objects are valid."""
+    assert "nodeAfinity" in release.deploy(check=False, affinity={"nodeAfinity": {}}).stderr
+
+
 def test_new_namespaces_or_a_new_password_restart_no_pod(new_release, helm):
     release = new_release(helm)
 
