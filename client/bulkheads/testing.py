@@ -14,7 +14,6 @@ from bulkheads.api.client import NAMESPACE_VARIABLE, default_namespace
 from bulkheads.api.local_bulkhead import LocalBulkhead, LocalLimits
 from bulkheads.errors import BulkheadNotFoundError, BulkheadUnavailableError, Reason
 from bulkheads.local.gate import LocalGate
-from bulkheads.local.nesting import never_fits
 from bulkheads.local.rules import LocalPool
 from bulkheads.runtime.threads import notifier
 from bulkheads.spec import Limits, split_name
@@ -188,7 +187,7 @@ class _StagedPool(LocalPool):
             ticket.is_set = True
         else:
             full = Reason.KEY_FULL if call.weight > self._key_room(call) else Reason.FULL
-            self._refuse(ticket, self.reason or never_fits(self.limits, call) or self._sheds(call) or full)
+            self._refuse(ticket, self.reason or self._never_fits(call) or self._sheds(call) or full)
 
     def revoke_all(self, revoked: list[Ticket]) -> None:
         revoked += self.holders()

@@ -5,10 +5,11 @@ for position = 1, #flat, 2 do
   local field, stored = flat[position], flat[position + 1]
   if field == 'spec' then
     records.spec = cjson.decode(stored)
-  elseif field ~= 'origin' and field:sub(1, 2) ~= 'w:' then
+  elseif field ~= 'origin' and field ~= 'overrides' and field:sub(1, 2) ~= 'w:' then
     local record = cmsgpack.unpack(stored)
     -- cjson keeps only 14 digits of a number.
     if record.order then record.order = string.format('%d', record.order) end
+    if record.spent then record.spent = string.format('%d', record.spent) end
     records[field] = record
   end
 end

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from itertools import product
 from unittest.mock import patch
 
@@ -12,7 +13,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
-from bulkheads import Limits, PerKey
+from bulkheads import KeyOverride, Limits, PerKey, Rate
 from bulkheads.waiting.call import Call
 from bulkheads.waiting.ticket import DONE, NEW, SENT, SET_ASIDE, Ticket
 from tests.model.promises import QUEUE_TIMEOUT, Promises, check_agreement
@@ -27,6 +28,17 @@ CALLS = [
         [1, 1, 1, 1, 2, 3],
         [0, 0, 1, -1],
         [None, None, math.inf, math.inf, 0, 1.0005],
+    )
+]
+
+COSTLY_CALLS = [
+    Call(key=key, weight=weight, priority=priority, timeout=timeout, cost=cost)
+    for key, weight, priority, timeout, cost in product(
+        [None, "a", "a", "b", "c"],
+        [1, 1, 1, 1, 2],
+        [0, 0, 0, 0, 1],
+        [None, math.inf, math.inf, 0, 1.0005],
+        [None, {"tokens": 0}, {"tokens": 7}, {"tokens": 7}, {"tokens": 20}, {"tokens": 45, "calls": 2}],
     )
 ]
 
@@ -53,6 +65,38 @@ def draw_limits(dice, **more):
         mode=dice.choice(["Enforce"] * 11 + ["Observe"]),
         **more,
     )
+
+
+def draw_rules(dice):
+    """Rates, an order and keys' overrides, as a function that adds them to limits."""
+
+    def draw_rates(chance):
+        calls = Rate("calls", dice.choice([2, 3, 7, 50]), 1.0, dice.choice([None, None, 2]))
+        tokens = Rate("tokens", dice.choice([40, 100, 300]), 2.0, dice.choice([None, 20, 30]))
+        return [rate for rate in (calls, tokens) if dice.random() < chance]
+
+    rates, key_rates, order = draw_rates(0.5), draw_rates(0.25), dice.choice(["Arrival", "FairShare"])
+    overrides = [
+        KeyOverride(
+            key,
+            dice.choice([None, None, 1, 3]),
+            dice.choice([None, None, 2]),
+            dice.choice([None, None, draw_rates(0.5)]),
+            share=dice.choice([1, 2, 3]),
+        )
+        for key in "ab"
+        if dice.random() < 0.4
+    ]
+
+    def add_to(limits):
+        per_key = replace(limits.per_key or PerKey(), rates=key_rates, overrides=overrides)
+        return replace(limits, rates=rates, order=order, per_key=per_key)
+
+    return add_to
+
+
+def draw_real_cost(dice):
+    return {"tokens": dice.choice([0, 2, 7, 30])}
 
 
 class History(RuleBasedStateMachine):
@@ -98,8 +142,9 @@ class History(RuleBasedStateMachine):
 
     def check_no_waiter_could_run(self):
         pool = self.world.pool
-        for name in pool.members("e")[:1]:
-            assert pool.totals["in_use"] + pool.tickets[name]["weight"] > pool.spec["maxParallelization"]
+        # Under a rate or a pause, the comparison with a local pool shows that none waits too long.
+        for name in [] if pool.is_timed else pool.members("e")[:1]:
+            assert pool.totals["in_use"] + pool.tickets[name]["weight"] > pool.size
 
     def finish(self):
         """The last releases leave an idle pool, even if they are lost at first."""

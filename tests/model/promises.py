@@ -41,6 +41,9 @@ class Promises:
     def __init__(self):
         self.shortest_hold = math.inf
         """The least maxHold that was ever set."""
+        self.starts = []
+        """For each call that ran: when the pool last granted it, and its ticket."""
+        self._granted_at = {}
         self._closed_until = 0.0
         self._holder_heard = math.inf
         """When the pool last heard from anybody, if that was a holder and it was not recovering."""
@@ -65,6 +68,12 @@ class Promises:
 
     def on_script(self, world, script, before):
         pool, self._last_answered = world.pool, None
+        for name, holder in pool.holders.items():
+            if int(holder.get("spent", 0)) == START * 10**6 + round(world.now * 1e6):
+                self._granted_at[name, holder["born"]] = world.now
+        if not pool.spec:
+            # A deleted pool has been removed, and its revocations with it.
+            self._revoked = set()
         if not pool.is_whole:
             return
         if before.spec and not before.is_whole:
@@ -83,7 +92,7 @@ class Promises:
         if pool.spec.get("observe"):
             return
         assert world.now >= self._closed_until, "admitted before the holders could report"
-        assert pool.totals["in_use"] <= pool.spec["maxParallelization"]
+        assert pool.totals["in_use"] <= pool.size
         admitted = {name: each for name, each in pool.holders.items() if before.holders.get(name) != each}
         for name in admitted:
             silence = pool.holders[name]["since"] - pool.records[f"s:{name[2:14]}"]["heard"]
@@ -91,7 +100,7 @@ class Promises:
         # A restatement counts what already runs, whatever the limit.
         if script != "restate":
             use = use_by_key(pool.holders.values())
-            assert all(use[key] <= pool.key_limit for key in use_by_key(admitted.values()))
+            assert all(use[key] <= pool.key_limit(key) for key in use_by_key(admitted.values()))
 
     def on_batch(self, world, process, batch, reply, before):
         pool, session = world.pool, f"s:{process.id}"
@@ -135,6 +144,7 @@ class Promises:
         is_counted = world.pool.holders.get(name, {}).get("born") == born
         if ticket not in self._ran:
             self._ran.add(ticket)
+            self.starts.append((self._granted_at.get(permit), ticket))
             assert not reads_lost, "it began to run after its lease"
             timeout = QUEUE_TIMEOUT if ticket.call.timeout is None else ticket.call.timeout
             assert (ticket, ticket.batch) not in self._waited or ticket.since < ticket.arrived + timeout

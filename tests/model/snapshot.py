@@ -9,26 +9,40 @@ from bulkheads.spec import MAX_PRIORITY
 START = 1_800_000_000
 """Redis's clock, in seconds, when that of the processes reads 0."""
 
+NO_KEY = b"\xfe".decode(errors="surrogateescape")
+
+
+def key_of(ticket):
+    return ticket.get("key", ticket.get("fair_key"))
+
 
 def use_by_key(tickets):
     use = Counter()
     for ticket in tickets:
-        if "key" in ticket:
-            use[ticket["key"]] += ticket["weight"]
+        if (key := key_of(ticket)) is not None:
+            use[key] += ticket["weight"]
     return use
 
 
 class Snapshot:
-    def __init__(self, dump="[{}, {}]"):
-        self.records, self.index = json.loads(dump)
+    def __init__(self, dump=b"[{}, {}]"):
+        self.records, self.index = json.loads(dump.decode(errors="surrogateescape"))
         self.spec, self.totals = self.records.get("spec"), self.records.get("totals")
         self.is_whole = bool(self.spec) and "!" * 65 in self.index
         self.tickets = {name: record for name, record in self.records.items() if name[:2] == "t:"}
         self.holders, self.waiters = self._in_state("holding"), self._in_state("waiting")
 
+    def key_limit(self, key):
+        limits = {} if key == NO_KEY else self.spec | self.records.get(f"o:{key}", {})
+        return limits.get("keyMaxParallelization", math.inf)
+
     @property
-    def key_limit(self):
-        return self.spec.get("keyMaxParallelization", math.inf)
+    def size(self):
+        return self.spec.get("size", self.spec["maxParallelization"])
+
+    @property
+    def is_timed(self):
+        return "rateNames" in self.spec or "pausing" in self.totals
 
     @property
     def grants(self):
@@ -48,9 +62,16 @@ class Snapshot:
         assert self.members("q") == queue
 
         use = use_by_key(holders.values())
-        keys = {ticket["key"] for ticket in (holders | waiters).values() if "key" in ticket}
+        keys = set(map(key_of, (holders | waiters).values())) - {None}
         stored = self._named("k:")
+        keys |= {key for key, each in stored.items() if "kept" in each}
         assert {key: each["in_use"] for key, each in stored.items()} == {key: use[key] for key in keys}
+        queued = Counter(map(key_of, waiters.values()))
+        assert all(each["queued"] == queued[key] for key, each in stored.items())
+        for prefix, name in {"v": "by_turn", "n": "by_waiters", "h": "held", "r": "review"}.items():
+            listed = {member for member in self.index if member[0] == prefix}
+            assert listed == {each[name] for each in stored.values() if name in each}
+        assert all(("kept" in each) == ("review" in each) for each in stored.values())
 
         sessions = self._named("s:")
         owners = sorted(owner for owner, session in sessions.items() for _ in range(session["tickets"]))
@@ -61,7 +82,9 @@ class Snapshot:
         eligible = self.members("e")
         assert self.totals["eligible"] == len(eligible)
         if "recheck" not in self.totals:
-            assert eligible == list(self._eligible(queue, use))
+            fitting = list(self._eligible(queue, use))
+            assert sorted(eligible + self.members("h")) == sorted(fitting)
+            assert "fair" in self.spec or eligible == [name for name in fitting if name in eligible]
 
     def _place(self, name):
         priority, order = self.waiters[name]["priority"], int(self.waiters[name]["order"])
@@ -71,8 +94,8 @@ class Snapshot:
     def _eligible(self, queue, use):
         seen = set()
         for name in queue:
-            key, weight = self.waiters[name].get("key"), self.waiters[name]["weight"]
-            if key is None or (key not in seen and use[key] + weight <= self.key_limit):
+            key, weight = key_of(self.waiters[name]), self.waiters[name]["weight"]
+            if key is None or (key not in seen and use[key] + weight <= self.key_limit(key)):
                 yield name
             seen.add(key)
 

@@ -1,9 +1,23 @@
 """With every message delivered at once, a pool decides exactly as a LocalBulkhead does."""
 
+import math
+
+import pytest
 from hypothesis.stateful import initialize, rule
 
 from bulkheads.local.rules import LocalPool
-from tests.model.history import CALLS, History, all_dice, draw_call, draw_limits, run_histories
+from bulkheads.waiting.ticket import HOLDING
+from tests.model.history import (
+    CALLS,
+    COSTLY_CALLS,
+    History,
+    all_dice,
+    draw_call,
+    draw_limits,
+    draw_real_cost,
+    draw_rules,
+    run_histories,
+)
 
 
 def fate(ticket):
@@ -13,17 +27,23 @@ def fate(ticket):
 class Calm(History):
     @initialize(dice=all_dice)
     def create(self, dice):
-        self.limits = draw_limits(dice)
+        self.limits = self.draw_limits(dice)
         self.world.configure(self.limits, "new")
         self.local = LocalPool(self.world.name, self.limits, clock=lambda: self.world.now)
         self.twins = {}
         """For each open call, its ticket in the local pool."""
 
-    @rule(dice=all_dice)
-    def traffic(self, dice):
+    def draw_limits(self, dice):
+        return draw_limits(dice)
+
+    def draw_steps(self, dice):
         # Calls that are alike contend more.
         self.calls = dice.choice([CALLS, [call for call in CALLS if call.key == "a"]])
-        steps = {self.arrive: dice.choice([10, 20]), self.leave: 10, self.resize: 2, self.wait: 0.5}
+        return {self.arrive: dice.choice([10, 20]), self.leave: 10, self.resize: 2, self.wait: 0.5}
+
+    @rule(dice=all_dice)
+    def traffic(self, dice):
+        steps = self.draw_steps(dice)
         for step in dice.choices(list(steps), list(steps.values()), k=40):
             step(dice)
             self.world.deliver_everything()
@@ -44,7 +64,7 @@ class Calm(History):
             self.local.depart(self.twins.pop(ticket))
 
     def resize(self, dice):
-        self.limits = draw_limits(dice)
+        self.limits = self.draw_limits(dice)
         self.local.resize(self.limits)
         self.world.configure(self.limits, "restore")
         self.world.finish_upkeep()
@@ -53,15 +73,63 @@ class Calm(History):
         self.pass_time(dice.choice([0.5, 2, 7]))
 
     def pass_time(self, seconds):
-        """Stop at each deadline, so that both pools see the timeouts in one order."""
+        """Stop at each deadline, and whenever either pool asks for it, so that both see one order."""
         world = self.world
+        world.deliver_everything()
         end = round(world.now + seconds, 3)
         while world.now < end:
-            deadline = min(process.ledger.table.deadlines.first for process in world.processes)
-            world.pass_time(max(min(1, end - world.now, deadline - world.now), 0.001))
+            for process in world.processes:
+                process.ledger.call_at = round(process.ledger.call_at, 6)
+            due = min(self.local.due, *(process.ledger.call_at for process in world.processes))
+            world.pass_time(
+                max(math.ceil(round(min(1, end - world.now, due - world.now) * 1000, 3)), 1) / 1000
+            )
             self.local.on_time(world.now)
             world.deliver_everything()
 
 
-def test_a_pool_decides_as_a_local_bulkhead_does(shared_redis):
-    run_histories(Calm, shared_redis.url, histories=25, rules=8)
+class CalmWithRates(Calm):
+    add_rules = None
+
+    def draw_limits(self, dice):
+        if not self.add_rules or dice.random() < 0.3:
+            self.add_rules = draw_rules(dice)
+        return self.add_rules(draw_limits(dice, max_pause=1))
+
+    def draw_steps(self, dice):
+        self.calls = COSTLY_CALLS
+        return {
+            self.arrive: dice.choice([10, 20]),
+            self.leave: 2,
+            self.finish_a_body: 8,
+            self.pause: dice.choice([0, 1]),
+            self.resize: 0.7,
+            self.wait: 3,
+        }
+
+    def wait(self, dice):
+        self.pass_time(dice.choice([0.05, 0.3, 0.3, 2]))
+
+    def finish_a_body(self, dice):
+        holders = [(process, ticket) for process, ticket in self.open_calls() if ticket.state is HOLDING]
+        if not holders:
+            return
+        (process, ticket), real = dice.choice(holders), draw_real_cost(dice)
+        twin, is_late = self.twins.pop(ticket), dice.random() < 0.3
+        ticket.settled = twin.settled = None if is_late else real
+        self.end_call(process, ticket)
+        self.local.depart(twin)
+        if is_late and ticket.call.cost:
+            self.pass_time(0.001)
+            process.ledger.settle_late(ticket, real)
+            self.local.settle_late(twin, real)
+
+    def pause(self, dice):
+        key, seconds = dice.choice([None, "a", "b"]), dice.choice([0.2, 1.5])
+        dice.choice(self.world.processes).ledger.report_overload(key, seconds, self.world.now)
+        self.local.pause(key, seconds)
+
+
+@pytest.mark.parametrize("history", [Calm, CalmWithRates])
+def test_a_pool_decides_as_a_local_bulkhead_does(shared_redis, history):
+    run_histories(history, shared_redis.url, histories=20, rules=8)

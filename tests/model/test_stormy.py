@@ -1,14 +1,27 @@
 """The promises hold while messages are lost, repeated and late, leases end and Redis loses data."""
 
+from dataclasses import replace
 from itertools import takewhile
 
+import pytest
 from hypothesis.stateful import initialize, rule
 
 from bulkheads.pool.messages import Hint
 from bulkheads.transport.failures import RedisFailure
 from bulkheads.waiting.ticket import HOLDING
-from tests.model.history import History, all_dice, draw_call, draw_limits, run_histories
+from tests.model.history import (
+    CALLS,
+    COSTLY_CALLS,
+    History,
+    all_dice,
+    draw_call,
+    draw_limits,
+    draw_real_cost,
+    draw_rules,
+    run_histories,
+)
 from tests.model.promises import LONGEST_LEASE, RECOVERY
+from tests.model.windows import check_windows
 
 MAX_HOLD = 3
 
@@ -18,11 +31,16 @@ def is_hint(message):
 
 
 class Stormy(History):
+    calls = CALLS
+
     @initialize(dice=all_dice)
     def create(self, dice):
-        self.limits = draw_limits(dice, lease=LONGEST_LEASE)
+        self.limits = self.draw_limits(dice, lease=LONGEST_LEASE)
         self.world.configure(self.limits, "new")
         self.saved = self.listed = ()
+
+    def draw_limits(self, dice, **more):
+        return draw_limits(dice, **more)
 
     @rule(dice=all_dice)
     def storm(self, dice):
@@ -79,7 +97,7 @@ class Stormy(History):
     # What happens in health.
 
     def arrive(self, dice, process):
-        self.begin_call(process, draw_call(dice))
+        self.begin_call(process, draw_call(dice, self.calls))
         if dice.random() < 0.7:
             self.world.send(process)
 
@@ -109,7 +127,7 @@ class Stormy(History):
 
     def resize(self, dice, _):
         max_hold = dice.choice([None, None, None, MAX_HOLD])
-        self.limits = draw_limits(dice, lease=dice.choice([5, LONGEST_LEASE]), max_hold=max_hold)
+        self.limits = self.draw_limits(dice, lease=dice.choice([5, LONGEST_LEASE]), max_hold=max_hold)
         self.promises.shortest_hold = max_hold or self.promises.shortest_hold
         self.world.configure(self.limits, "restore")
 
@@ -245,5 +263,29 @@ class Stormy(History):
             self.restore()
 
 
-def test_the_promises_hold_after_every_step(shared_redis):
-    run_histories(Stormy, shared_redis.url, histories=65, rules=8)
+class StormyWithRates(Stormy):
+    """Each history keeps its rates, so that every window can be judged."""
+
+    calls = COSTLY_CALLS
+    add_rules = None
+
+    def draw_limits(self, dice, **more):
+        self.add_rules = self.add_rules or draw_rules(dice)
+        limits = self.add_rules(draw_limits(dice, **more))
+        return replace(limits, mode="Enforce", order=dice.choice(["Arrival", "FairShare"]))
+
+    def arrive(self, dice, process):
+        super().arrive(dice, process)
+        ticket = process.tickets[-1]
+        ticket.settled = dice.choice([None, draw_real_cost(dice)])
+        if dice.random() < 0.03:
+            process.ledger.report_overload(ticket.call.key, 1.5, self.world.now)
+
+    def finish(self):
+        super().finish()
+        check_windows(self.limits, self.promises.starts)
+
+
+@pytest.mark.parametrize(("history", "count"), [(Stormy, 50), (StormyWithRates, 20)])
+def test_the_promises_hold_after_every_step(shared_redis, history, count):
+    run_histories(history, shared_redis.url, histories=count, rules=8)

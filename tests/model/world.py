@@ -13,7 +13,7 @@ from bulkheads.engine.ledger import Ledger
 from bulkheads.engine.session import WINDOW
 from bulkheads.pool.messages import Hint
 from bulkheads.pool.scripts import SCRIPTS, keys_of
-from bulkheads.pool.stored_limits import encode_limits
+from bulkheads.pool.stored_limits import encode_limits, encode_overrides
 from bulkheads.transport.connection import pack_command
 from bulkheads.transport.target import topology_of
 from bulkheads.waiting.ticket import SET_ASIDE
@@ -143,12 +143,14 @@ class World:
         return reply
 
     def configure(self, limits, intent):
-        origin = json.dumps({"owner": "", "uid": "", "generation": 0})
+        origin = json.dumps({"owner": "operator", "uid": "", "generation": 0})
         if self.pool.spec:
             self.run("inspect", 0)
         revision = self.pool.totals["revision"] if self.pool.spec else 0
-        verdict = self.run("configure", encode_limits(limits), origin, revision, intent)
-        assert verdict in (b"written", b"unsettled")
+        verdict = self.run(
+            "configure", encode_limits(limits), origin, revision, intent, encode_overrides(limits)
+        )
+        assert verdict in (b"written", b"unsettled", b"rebuilt")
 
     def finish_upkeep(self):
         for _ in range(_MOST_ROUNDS):

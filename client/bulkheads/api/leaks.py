@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import logging
-from types import CodeType
 from typing import Any
 from weakref import ref
 
 from bulkheads.api import blocks
 from bulkheads.runtime.threads import log_later
+from bulkheads.waiting.sites import describe
 from bulkheads.waiting.ticket import UNCOUNTED, Ticket
-
-# Where a permit was asked for: some code and an offset in it. Finding the line is slow, so it waits.
-Site = tuple[CodeType, int]
 
 
 class PermitReference(ref[Any]):
@@ -22,9 +19,8 @@ class PermitReference(ref[Any]):
     be lost.
     """
 
-    __slots__ = ("site", "ticket")
+    __slots__ = ("ticket",)
 
-    site: Site
     ticket: Ticket
 
 
@@ -37,11 +33,5 @@ def on_dropped(reference: PermitReference) -> None:
             logging.WARNING,
             "a permit of bulkhead %s was dropped without being released; it was taken at %s",
             ticket.gate.name,
-            describe(reference.site),
+            describe(ticket.site),
         )
-
-
-def describe(site: Site) -> str:
-    code, offset = site
-    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
-    return f"{code.co_filename}:{next(lines, code.co_firstlineno)}"

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from asyncio import Task, _get_running_loop, current_task, get_running_loop
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from sys import _getframe
 from threading import get_ident
 from time import monotonic
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 from bulkheads.api import blocks, reports
-from bulkheads.api.leaks import PermitReference, Site, on_dropped
+from bulkheads.api.leaks import PermitReference, on_dropped
 from bulkheads.api.policy import PermitSource
 from bulkheads.runtime.threads import notifier
+from bulkheads.spec import Duration, check_choice, check_cost, check_seconds
 from bulkheads.telemetry import hooks
 from bulkheads.waiting.call import Call
 from bulkheads.waiting.signals import Signal
+from bulkheads.waiting.sites import Site
 from bulkheads.waiting.ticket import HOLDING, UNCOUNTED, Gate, Ticket
 
 
@@ -58,6 +61,12 @@ class Permit:
         self._has_run = False
 
     @property
+    def id(self) -> str:
+        """The id that `bulkheads holders` shows, and `bulkheads revoke` takes."""
+        ticket = self._granted_ticket("has no id")
+        return ticket.gate.id_of(ticket)
+
+    @property
     def lost(self) -> bool:
         """Whether the slots may have gone to somebody else. Once true, it stays true."""
         ticket = self._ticket
@@ -86,6 +95,45 @@ class Permit:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a permit cannot be copied or pickled: each call takes its own")
+
+    # What its holder learns from the dependency.
+
+    def settle(self, cost: Mapping[str, int]) -> None:
+        """Say what the call really cost, in the rates that it names. That takes effect at the release.
+
+        After the release it takes effect at once, and only a rate that has not been settled may be named.
+        """
+        cost, ticket = check_cost(cost), self._granted_ticket("cannot be settled")
+        earlier = ticket.settled or {}
+        if ticket.holder is None and (repeated := cost.keys() & earlier):
+            raise RuntimeError(f"the permit has been released, and its cost in {min(repeated)} was settled")
+        if ticket.holder is None or ticket.state is not HOLDING:
+            ticket.gate.settle_late(ticket, {name: cost[name] for name in cost if name not in earlier})
+        ticket.settled = {**earlier, **cost}
+
+    def overloaded(
+        self, retry_after: Duration | None = None, *, scope: Literal["bulkhead", "key"] = "bulkhead"
+    ) -> None:
+        """Report that the dependency is overloaded. This does not block, and also works after the release.
+
+        With `retry_after`, no call starts in any process for so many seconds, up to `maxPause`.
+        `scope="key"` pauses only the calls that have this call's key.
+        """
+        seconds = 0.0 if retry_after is None else check_seconds("retry_after", retry_after)
+        check_choice("scope", scope, ("bulkhead", "key"))
+        if scope == "key" and self._call.key is None:
+            raise ValueError("scope='key' pauses the call's key, but this call has no key")
+        gate = self._granted_ticket("cannot report an overload").gate
+        key = self._call.key if scope == "key" else None
+        gate.report_overload(key, seconds)
+        # A call that ran through an outage tells its bulkhead too, which hears of it when Redis is back.
+        if (own_gate := self._source._gate()) is not gate:
+            own_gate.report_overload(key, seconds)
+
+    def _granted_ticket(self, otherwise: str) -> Ticket:
+        if self._ticket is None or not self._has_run:
+            raise RuntimeError(f"a permit {otherwise} until it has been taken")
+        return self._ticket
 
     # Taking it. The two ways differ only in how they wait.
 
@@ -140,11 +188,11 @@ class Permit:
 
     def _enter_gate(self, gate: Gate, outer: tuple[Ticket, ...], earlier: Ticket | None = None) -> Ticket:
         call = blocks.count_enclosing(self._call, gate, outer) if outer else self._call
-        ticket = Ticket(call, gate, self._source._policy.waits)
+        ticket = Ticket(call, gate, self._source._policy.waits, self._site)
         if earlier:
             ticket.arrived = earlier.arrived
         ticket.holder = reference = PermitReference(self, on_dropped)
-        reference.ticket, reference.site = ticket, self._site
+        reference.ticket = ticket
         self._ticket = ticket
         gate.enter(ticket)
         return ticket
@@ -163,7 +211,7 @@ class Permit:
         if gate:
             return self._enter_gate(gate, outer, ticket)
         error, ticket.error = ticket.error, None
-        error.context = self._call.context
+        error.context, error.key = self._call.context, self._call.key
         reports.report_refusal(self._source, ticket, error)
         try:
             raise error

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from time import monotonic
 
-from bulkheads.api.leaks import Site, describe
 from bulkheads.api.policy import PermitSource
 from bulkheads.errors import BulkheadError, BulkheadRejectedError
 from bulkheads.runtime.threads import log
 from bulkheads.telemetry import Outcome, emit, hooks, reason_of
+from bulkheads.waiting.sites import Site, describe
 from bulkheads.waiting.ticket import UNCOUNTED, Ticket
 
 

@@ -9,7 +9,7 @@ from bulkheads.waiting.ticket import Ticket
 
 
 class Batch:
-    __slots__ = ("arguments", "arrivals", "first_index", "number", "sent")
+    __slots__ = ("arguments", "arrivals", "first_index", "number", "sent", "settlements")
 
     def __init__(
         self,
@@ -17,8 +17,10 @@ class Batch:
         sent: float,
         arguments: messages.Arguments,
         arrivals: Sequence[Ticket] = (),
+        settlements: Sequence[messages.Settlement] = (),
         first_index: int | None = None,
     ) -> None:
         self.number, self.sent, self.arguments, self.arrivals = number, sent, arguments, arrivals
+        self.settlements = settlements
         self.first_index = first_index
         """Where it starts, if it is a restatement."""

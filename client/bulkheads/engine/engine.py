@@ -157,10 +157,15 @@ class Engine:
             self._turn_away(session, now)
         else:
             session.flush(now, at_once=at_once)
-        # Only these two need to be punctual. Renewals go out with the next tick.
-        ledger = session.ledger
-        if ledger.table.deadlines.first < self._next_tick or ledger.resend_at < self._next_tick:
-            self._tick_by(max(min(ledger.table.deadlines.first, ledger.resend_at), now + _SHORTEST_SLEEP))
+        # Only these need to be punctual. Renewals go out with the next tick.
+        ledger, next_tick = session.ledger, self._next_tick
+        if (
+            ledger.table.deadlines.first < next_tick
+            or ledger.resend_at < next_tick
+            or ledger.call_at < next_tick
+        ):
+            due = min(ledger.table.deadlines.first, ledger.resend_at, ledger.call_at)
+            self._tick_by(max(due, now + _SHORTEST_SLEEP))
 
     def flush_at_once(self, session: Session, now: float) -> None:
         self.flush(session, now, at_once=True)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from asyncio import AbstractEventLoop, Future
+from collections.abc import Callable, Mapping
+from functools import partial
 from threading import get_ident
 from time import monotonic
 
@@ -77,6 +79,28 @@ class RedisGate:
             # Under the lock, so that a reply which is being read cannot make a lost permit good again.
             self._engine.run(self._lose_if_lapsed, ticket)
         return min(lease.end, ticket.since + (self._ledger.limits.max_hold or math.inf))
+
+    def id_of(self, ticket: Ticket) -> str:
+        return self._ledger.codec.id_of(ticket)
+
+    def report_overload(self, key: str | None, seconds: float) -> None:
+        self._tell_pool(partial(self._ledger.report_overload, key, seconds))
+
+    def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
+        self._tell_pool(lambda now: self._ledger.settle_late(ticket, real))
+
+    def _tell_pool(self, note: Callable[[float], None]) -> None:
+        """`note` adds something to the next batch, which is then sent."""
+        engine = self._engine
+        if engine.obstacle and not engine.closing_cause:
+            engine.start()
+        if not engine.run(self._note_and_flush, note):
+            engine.post(partial(self._note_and_flush, note))
+
+    def _note_and_flush(self, note: Callable[[float], None], now: float) -> None:
+        if not self._engine.closing_cause:
+            note(now)
+            self._engine.flush_at_once(self._session, now)
 
     def _lose_if_lapsed(self, ticket: Ticket, now: float) -> None:
         if ticket.state is HOLDING and now >= self._ledger.lease.end:

@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bulkheads.engine import stalls
 from bulkheads.engine.availability import Availability
 from bulkheads.engine.batch import Batch
+from bulkheads.engine.extras import Extras
 from bulkheads.engine.lease import LEASE_SHARE, RENEWAL_INTERVAL, Lease
+from bulkheads.engine.refusals import Refusals
 from bulkheads.engine.table import TicketTable
-from bulkheads.errors import BulkheadError, BulkheadNotFoundError, BulkheadUnavailableError, Reason, rejection
 from bulkheads.pool import messages
 from bulkheads.pool.messages import ADMITTED, BATCH_SIZE, QUEUED, Hint, Notice, Reply, SessionCodec
 from bulkheads.spec import Limits
 from bulkheads.transport.failures import RedisFailure
-from bulkheads.waiting.ticket import HOLDING, NEW, SENT, SET_ASIDE, UNANSWERED, UNCOUNTED, WAITING, Ticket
+from bulkheads.waiting.ticket import HOLDING, NEW, SENT, SET_ASIDE, UNANSWERED, WAITING, Ticket
 
 RETRY_INTERVAL = 0.25
 
@@ -32,7 +33,6 @@ _LEAST_TIME_TO_DECIDE = 3.0
 """A timeout is for the queue, and may be 0. So it ends an undecided call only after this long."""
 _LOOK_FOR_UNDECIDED_EVERY = 0.25
 
-_REASONS = {reason.value.encode(): reason for reason in Reason}
 _UNKNOWN_LIMITS = Limits(0)
 
 
@@ -43,6 +43,7 @@ class Ledger:
         self.table = TicketTable()
         self.lease = Lease()
         self.availability = Availability(name)
+        self.extras = Extras()
         self.in_flight: deque[Batch] = deque()
         self.next_contact = 0.0
         """When to send a batch even if there is nothing to say."""
@@ -50,15 +51,17 @@ class Ledger:
         """Until then a failover could bring back what was released, so the session may not go idle."""
         self.resend_at = math.inf
         """When to send the arrivals that a recovery holds."""
+        self.call_at = math.inf
+        """When a rate or a pause ends for a waiter of this process. The pool needs a call then."""
 
         self._number = self._hints = 0
         self._restate_from: int | None = 0
-        self._extras: dict[str, Any] = {}
         self._offers: list[Notice] = []
         # Until then the pool may hold records that only a restatement will remove.
         self._owes_until = -math.inf
         self._overdue_seen = self._next_look_for_undecided = -math.inf
         self._has_failed = False
+        self._refusals = Refusals(name, self.table, self.availability, self.extras)
 
     @property
     def limits(self) -> Limits:
@@ -69,7 +72,8 @@ class Ledger:
         return self._restate_from is not None
 
     def is_busy(self, now: float) -> bool:
-        return bool(self.table.open or self.in_flight or self._extras) or self.owes_releases(now)
+        has_extras = self.extras.unsent or self.extras.pauses
+        return bool(self.table.open or self.in_flight or has_extras) or self.owes_releases(now)
 
     def owes_releases(self, now: float) -> bool:
         return bool(self.table.releases) or now < self._owes_until
@@ -81,6 +85,15 @@ class Ledger:
         if self.table.add(arrivals):
             self.restate(now)
 
+    def report_overload(self, key: str | None, seconds: float, now: float) -> None:
+        self.extras.tally("overloaded")
+        if seconds:
+            self.extras.pause(key, seconds, self.limits.max_pause, now)
+
+    def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
+        self.codec.check_rate_names(real)
+        self.extras.settle(ticket, real)
+
     # What is sent.
 
     def next_batch(self, now: float) -> Batch | None:
@@ -90,15 +103,18 @@ class Ledger:
             table.line_up_unsent()
         if self._restate_from is not None:
             return self._next_restatement(self._restate_from, now)
-        if not (table.unsent or table.releases or self._extras or (table.open and now >= self.next_contact)):
+        extras = self.extras
+        has_news = table.unsent or table.releases or extras.unsent
+        if not (has_news or (now >= self.next_contact and (table.open or extras.pauses))):
             return None
         self._number = number = self._number + 1
         releases, arrivals = table.take_batch(number, BATCH_SIZE)
-        arguments = self.codec.exchange(number, len(table.by_index), releases, arrivals, self._extras)
-        if self._extras:
-            self._extras = {}
+        settlements = table.take_settlements(BATCH_SIZE) if table.settlements else ()
+        taken = extras.take(now) if extras.unsent else extras.unsent
+        arguments = self.codec.exchange(number, len(table.by_index), releases, arrivals, settlements, taken)
+        self.call_at = math.inf
         self.next_contact, self.at_risk_until = now + RENEWAL_INTERVAL, now + _REPLICATION_LAG
-        batch = Batch(number, now, arguments, arrivals)
+        batch = Batch(number, now, arguments, arrivals, settlements)
         self.in_flight.append(batch)
         return batch
 
@@ -111,9 +127,10 @@ class Ledger:
             self.restate(now)
         self._has_failed = False
         self._number += 1
-        arguments = self.codec.restatement(self._number, table.by_index, first_index, now)
+        settlements = table.take_settlements_in(range(first_index, first_index + BATCH_SIZE))
+        arguments = self.codec.restatement(self._number, table.by_index, first_index, settlements, now)
         self.next_contact = now + RENEWAL_INTERVAL
-        batch = Batch(self._number, now, arguments, first_index=first_index)
+        batch = Batch(self._number, now, arguments, (), settlements, first_index)
         self.in_flight.append(batch)
         return batch
 
@@ -122,6 +139,8 @@ class Ledger:
         if self.table.releases or any(batch.first_index is None for batch in self.in_flight):
             self._owes_until = now + self.codec.lease
         self.table.rebuild()
+        # The pool takes a settlement only once, however often it comes.
+        self.table.settlements[:0] = [each for batch in self.in_flight for each in batch.settlements]
         self.in_flight.clear()
         self._restate_from, self.codec.epoch, self._offers = 0, b"", []
         self.next_contact, self.resend_at = now + delay, math.inf
@@ -190,6 +209,7 @@ class Ledger:
     def _on_full_reply(self, batch: Batch, reply: Reply, now: float) -> None:
         if reply.spec:
             self.availability.on_pool_found()
+        self._refusals.queue_held_until = now + reply.held_for / 1000
         if reply.notices:
             self._on_notices(messages.decode_notices(reply.notices), now)
         call_again = now + reply.call_again / 1000 if reply.call_again >= 0 else math.inf
@@ -215,6 +235,7 @@ class Ledger:
         else:
             self._restate_from, self._owes_until = None, -math.inf
             self.table.line_up_unsent()
+            self.extras.repeat_pauses()
             # Not before now, so that one which was set aside runs if there is room, whatever its timeout.
             self._start_deadlines(self.table.in_state(WAITING))
 
@@ -235,7 +256,7 @@ class Ledger:
                     self.resend_at = min(self.resend_at, call_again)
                     self._start_deadlines([ticket])
                 else:
-                    table.refuse(ticket, self._error_for(outcome))
+                    self._refusals.by_pool(ticket, outcome, self.limits, ticket.held_until - now)
             order += 1
 
     def on_hint(self, hint: Hint, now: float) -> None:
@@ -253,31 +274,32 @@ class Ledger:
     def _on_notices(self, notices: Iterable[Notice], now: float) -> None:
         table = self.table
         if now >= table.deadlines.first:
-            self._time_out(now)
-        for index, batch, outcome, order in notices:
+            self._refusals.by_deadline(self.limits, now)
+        for index, batch, outcome, figure in notices:
             ticket = table.find(index, batch)
-            if ticket is None or ticket.state is SET_ASIDE:
+            if outcome == messages.DUE:
+                self.call_at = min(self.call_at, now + figure / 1e6)
+            elif ticket is None or ticket.state is SET_ASIDE:
                 pass
             elif outcome == messages.REVOKED:
                 self._take_back(ticket, "it was revoked")
             elif ticket.state is HOLDING:
                 pass
             elif outcome == ADMITTED:
+                ticket.charged_at = figure
                 table.admit(ticket, now)
             elif outcome == messages.OFFERED:
-                self._offers.append((index, batch, ADMITTED, 0))
+                self._offers.append((index, batch, ADMITTED, figure))
                 if not self.in_flight:
                     self.next_contact = now
             elif outcome == QUEUED:
-                self._queue(ticket, order)
+                self._queue(ticket, figure)
+            elif outcome == messages.HELD:
+                ticket.held_until = now + figure / 1e6
             elif outcome == messages.AGAIN:
                 table.unsend(ticket)
             else:
-                table.refuse(ticket, self._error_for(outcome))
-
-    def on_session_ended(self, session: str) -> None:
-        """The process behind another session is known to have ended."""
-        self._extras.setdefault("ended", []).append(session)
+                self._refusals.by_pool(ticket, outcome, self.limits)
 
     # When Redis cannot decide.
 
@@ -292,36 +314,22 @@ class Ledger:
             self.fail(failure, now)
         else:
             self.availability.on_failure(failure, self.codec.lease, now)
-            self._hold_or_refuse(self.table.unsent, now)
+            self._refusals.by_failure(self.table.unsent, self.limits, now)
             self.table.unsent.clear()
 
     def _answer_arrivals(self, now: float, *, and_waiters: bool) -> None:
-        self._hold_or_refuse(self.table.in_state(*UNANSWERED if and_waiters else (NEW, SENT)), now)
+        undecided = self.table.in_state(*UNANSWERED if and_waiters else (NEW, SENT))
+        self._refusals.by_failure(undecided, self.limits, now)
         self.restate(now, RETRY_INTERVAL)
         # Those that are held go with the next restatement that succeeds, and must not hasten it.
         self.table.unsent.clear()
-        self._extras, self._has_failed = {}, True
-
-    def _hold_or_refuse(self, tickets: Iterable[Ticket], now: float) -> None:
-        availability = self.availability
-        lets_all_run = availability.is_outage and self.limits.mode == "Observe"
-        for ticket in tickets:
-            if ticket.state not in UNANSWERED:
-                pass
-            elif availability.holds(ticket, now) and not lets_all_run:
-                self._start_deadlines([ticket])
-            else:
-                self.table.refuse(ticket, availability.error())
-                if lets_all_run:
-                    ticket.state = UNCOUNTED
+        self.extras.unsent, self._has_failed = {}, True
 
     def close(self, cause: str) -> None:
         """End every ticket, because nothing will renew them."""
-        for ticket in list(self.table.open):
-            if ticket.state is HOLDING and not self.table.set_aside(ticket):
-                self.table.take_back(ticket, cause)
-            else:
-                self.table.refuse(ticket, BulkheadUnavailableError(self.name, cause, misconfigured=True))
+        if "pauses" not in self.extras.unsent:
+            self.extras.pauses = {}
+        self._refusals.by_closing(cause)
 
     # What time does.
 
@@ -329,18 +337,23 @@ class Ledger:
         table = self.table
         if now >= self.lease.end:
             self._lapse(now)
+        if now >= self.call_at:
+            self.call_at, self.next_contact = math.inf, now
         # A first connection takes as long as it must, or a distant process might never make a call.
         if now >= self._next_look_for_undecided and self.codec.limits:
             self._next_look_for_undecided = now + _LOOK_FOR_UNDECIDED_EVERY
             self._start_deadlines(table.without_deadline_since(now - _LEAST_TIME_TO_DECIDE))
-        self._time_out(now)
+        if self.extras.pauses:
+            self.extras.forget_ended_pauses(self.limits.max_pause, now)
+        self._refusals.by_deadline(self.limits, now)
         if max_hold := self.limits.max_hold:
             for ticket in self.lease.overdue_holders(table, max_hold, now):
-                self._tally("max_hold")
+                self.extras.tally("max_hold")
                 self._take_back(ticket, "it outlived maxHold")
         if now >= self._overdue_seen + stalls.STALLED_AFTER and stalls.overdue_grants(table, now):
-            # Any extra gets a full reply, which says whether others want slots.
-            self._extras["report"], self._overdue_seen = True, now
+            # That says whether others want slots.
+            self.extras.ask_for_full_reply()
+            self._overdue_seen = now
         if not table.open:
             table.deadlines.sweep()
             if not table.releases and len(table.by_index) > BATCH_SIZE:
@@ -349,14 +362,6 @@ class Ledger:
     def _lapse(self, now: float) -> None:
         self.lease.lapse(self.table)
         self.restate(now)
-
-    def _time_out(self, now: float) -> None:
-        for ticket in self.table.deadlines.due(now):
-            if self.availability.is_obstructed and ticket.state in (NEW, SENT):
-                self.table.refuse(ticket, self.availability.error())
-            else:
-                self._tally(Reason.TIMEOUT.value)
-                self.table.refuse(ticket, rejection(self.name, Reason.TIMEOUT, self.limits))
 
     # Shared steps.
 
@@ -375,14 +380,3 @@ class Ledger:
             # Its body has not begun, so it asks again.
             self.table.unsend(ticket, is_recorded=True)
             self.table.unsent.append(ticket)
-
-    def _tally(self, name: str) -> None:
-        tallies = self._extras.setdefault("tallies", {})
-        tallies[name] = tallies.get(name, 0) + 1
-
-    def _error_for(self, outcome: bytes) -> BulkheadError:
-        if outcome == messages.NOT_FOUND:
-            self.availability.on_deleted()
-            return BulkheadNotFoundError(self.name)
-        # A reason that a later version added is still a rejection.
-        return rejection(self.name, _REASONS.get(outcome, Reason.FULL), self.limits)

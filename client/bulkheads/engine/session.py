@@ -152,7 +152,7 @@ class Session:
         if channel == self.codec.channel:
             self.ledger.on_hint(Hint.decode(message), now)
         elif ended := self.codec.ended_session(message):
-            self.ledger.on_session_ended(ended)
+            self.ledger.extras.report_ended(ended)
 
     def on_error(self, pipeline: Pipeline, batch: Batch, error: ReplyError, now: float) -> None:
         if not self.ledger.awaits(batch):

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from bulkheads.errors import BulkheadError
+from bulkheads.pool.messages import Settlement
 from bulkheads.waiting.deadlines import Deadlines
 from bulkheads.waiting.signals import Signal
 from bulkheads.waiting.ticket import (
@@ -33,6 +34,8 @@ class TicketTable:
         self.unsent: deque[Ticket] = deque()
         self.releases: list[int] = []
         """The indexes that Redis has yet to be told are free."""
+        self.settlements: list[Settlement] = []
+        """What released tickets really cost, where their callers said, until a batch takes it."""
         self.unclaimed: dict[Ticket, bool] = {}
         """Grants that their callers have yet to take up. Whoever pops one has it, so that needs no lock."""
         self.to_wake: list[Signal] = []
@@ -76,6 +79,8 @@ class TicketTable:
             self.to_wake.append(ticket)
         ticket.state = DONE
         if self.open.pop(ticket, DONE) is None and state is not NEW:
+            if ticket.settled:
+                self.settlements.append((ticket.index, ticket.batch, ticket.settled))
             self.by_index[ticket.index] = None
             self.releases.append(ticket.index)
 
@@ -96,6 +101,16 @@ class TicketTable:
                 by_index[index], ticket.batch, ticket.state = ticket, number, SENT
                 arrivals.append(ticket)
         return releases, arrivals
+
+    def take_settlements(self, most: int) -> list[Settlement]:
+        """They are in the order of the releases, so none is sent later than its release."""
+        taken, self.settlements = self.settlements[:most], self.settlements[most:]
+        return taken
+
+    def take_settlements_in(self, indexes: range) -> list[Settlement]:
+        taken = [each for each in self.settlements if each[0] in indexes]
+        self.settlements = [each for each in self.settlements if each[0] not in indexes]
+        return taken
 
     def admit(self, ticket: Ticket, now: float) -> None:
         ticket.since = now

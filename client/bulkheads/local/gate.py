@@ -6,7 +6,7 @@ import math
 import threading
 import weakref
 from asyncio import AbstractEventLoop, Future
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from time import monotonic
@@ -103,6 +103,15 @@ class LocalGate:
         if not _alarms.is_running:
             self._catch_up()
         return ticket.since + (self.limits.max_hold or math.inf)
+
+    def id_of(self, ticket: Ticket) -> str:
+        return f"local-{id(ticket):x}"
+
+    def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
+        self.run(partial(self.pool.settle_late, ticket), real)
+
+    def report_overload(self, key: str | None, seconds: float) -> None:
+        self.run(partial(self.pool.pause, key), seconds)
 
     def status(self) -> Status:
         process.check()

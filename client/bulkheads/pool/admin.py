@@ -12,8 +12,8 @@ from enum import StrEnum
 from typing import Any, Literal, Self
 
 from bulkheads.pool.scripts import SCRIPTS, keys_of
-from bulkheads.pool.state import LISTED_PROCESSES, Claim, Origin, PoolState
-from bulkheads.pool.stored_limits import encode_limits
+from bulkheads.pool.state import LISTED_PROCESSES, Claim, KeyState, Origin, PoolState
+from bulkheads.pool.stored_limits import encode_limits, encode_overrides
 from bulkheads.spec import Limits, check_namespace
 from bulkheads.transport.caller import Caller, ScriptCall
 from bulkheads.transport.failures import RedisFailure
@@ -120,6 +120,7 @@ class PoolAdmin:
                     _encode_origin(change.origin),
                     "" if change.revision is None else change.revision,
                     change.intent,
+                    encode_overrides(change.limits),
                     *_expiry_arguments(change.expiry),
                 ),
             )
@@ -139,14 +140,19 @@ class PoolAdmin:
 
     def claims(self, name: str) -> list[Claim]:
         """List the holders, oldest first, and then the waiters in order. A busy pool changes meanwhile."""
-        found = {claim.id: claim for claim in map(Claim.decode, self._ticket_rows(name))}
+        found = {claim.id: claim for claim in map(Claim.decode, self._rows("list_tickets", name))}
         return sorted(found.values(), key=lambda claim: claim.place)
 
     def oldest_holders(self, name: str, count: int) -> list[Claim]:
         """The start of `claims`, in memory that does not grow with the pool."""
-        holders = (Claim.decode(row) for row in self._ticket_rows(name) if row[1] == b"holding")
+        holders = (Claim.decode(row) for row in self._rows("list_tickets", name) if row[1] == b"holding")
         oldest = heapq.nlargest(count, holders, key=lambda claim: claim.age)
         return list({claim.id: claim for claim in oldest}.values())
+
+    def busiest_keys(self, name: str, count: int) -> list[KeyState]:
+        """The keys that have the most slots and waiters together, the busiest first."""
+        keys = {each.key: each for each in map(KeyState.decode, self._rows("list_keys", name))}
+        return heapq.nsmallest(count, keys.values(), key=lambda each: (-each.in_use - each.queued, each.key))
 
     def revoke_all(self, permits: Iterable[tuple[str, str]]) -> list[int | RedisFailure]:
         """Free each (pool, claim id) and tell its holder. The result is 1 for one that was held, else 0."""
@@ -176,9 +182,9 @@ class PoolAdmin:
         sizes = [(int(each.get("used_memory", 0)), int(each.get("maxmemory", 0))) for each in found]
         return max(sizes, key=lambda size: (size[1] and size[0] / size[1], size[0]), default=(0, 0))
 
-    def _ticket_rows(self, name: str) -> Iterator[Sequence[Any]]:
+    def _rows(self, script_name: str, name: str) -> Iterator[Sequence[Any]]:
         cursor = b"0"
-        while page := self._run("list_tickets", name, cursor):
+        while page := self._run(script_name, name, cursor):
             cursor, rows = page
             yield from rows
             if cursor == b"0":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from bulkheads.errors import Reason
@@ -35,7 +35,7 @@ class Origin:
     """When the last of the resource's overrides ends, in seconds since 1970."""
 
     def __post_init__(self) -> None:
-        if any(type(getattr(self, field.name)) is not type(field.default) for field in fields(self)):
+        if any(type(getattr(self, each.name)) is not type(each.default) for each in fields(self)):
             raise TypeError(f"{self!r:.200} has a field of the wrong type")
 
 
@@ -77,16 +77,22 @@ class PoolState:
     released: int
     hold_seconds: float
     """The time that released permits were held, in all."""
+    overloads: int = 0
+    """Callers' reports of overload."""
+    rates_spent: Mapping[str, int] = field(default_factory=dict)
+    rates_refunded: Mapping[str, int] = field(default_factory=dict)
+    """For each of the bulkhead's own rates, the cost that was charged, and what `settle` gave back of it."""
 
     @classmethod
     def decode(cls, name: str, reply: bytes) -> PoolState:
         pool = json.loads(reply.decode(errors="replace"))
         tallies, origin = pool["tallies"] or {}, pool["origin"]
+        rates = pool["rates"] or {}
         rejections = {reason: tallies.get(reason.value, 0) for reason in Reason}
         return cls(
             status=Status(
                 name=name,
-                limits=decode_limits(pool["spec"]),
+                limits=decode_limits(json.loads(pool["spec"]), pool["overrides"]),
                 in_use=pool["in_use"],
                 queued=pool["queued"],
                 peak_in_use=pool["peak"],
@@ -94,6 +100,8 @@ class PoolState:
                 rejected=sum(rejections.values()),
                 over_limit=tallies.get("over_limit", 0),
                 recovering=pool["recovering"],
+                paused_for=pool["paused_for"] / 1000,
+                rates_used={name: int(rate["used"]) for name, rate in rates.items()},
             ),
             origin=Origin(
                 origin["owner"],
@@ -116,7 +124,26 @@ class PoolState:
             wait_seconds=pool["waited"] / 1000,
             released=pool["released"],
             hold_seconds=pool["held"] / 1000,
+            overloads=tallies.get("overloaded", 0),
+            rates_spent={name: int(rate["spent"]) for name, rate in rates.items()},
+            rates_refunded={name: int(rate["refunded"]) for name, rate in rates.items()},
         )
+
+
+@dataclass(frozen=True, slots=True)
+class KeyState:
+    """A key that holds, waits or is paused."""
+
+    key: str
+    in_use: int
+    queued: int
+    paused_for: float
+    """Seconds that are left of its own pause."""
+
+    @classmethod
+    def decode(cls, row: Sequence[Any]) -> KeyState:
+        key, in_use, queued, paused_for = row
+        return cls(key.decode(errors="replace"), in_use, queued, paused_for / 1000)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -134,6 +161,9 @@ class Claim:
     """Among waiters of one priority, the lower goes first."""
     age: float
     """Seconds since it began to hold, or to wait."""
+    label: str | None = None
+    site: str | None = None
+    """The file and line where a call without a label asked for its permit. Version 0.1 does not say."""
 
     @property
     def session(self) -> str:
@@ -152,12 +182,15 @@ class Claim:
 
     @classmethod
     def decode(cls, row: Sequence[Any]) -> Claim:
-        claim_id, state, weight, priority, order, age, identity, *key = row
+        claim_id, state, weight, priority, order, age, identity, *texts = row
+        key, label, site = (None if text is None else text.decode(errors="replace") for text in texts)
         return cls(
             id=claim_id.decode(),
             state=state.decode(),
             identity=Identity.decode(identity),
-            key=key[0].decode(errors="replace") if key else None,
+            key=key,
+            label=label,
+            site=site,
             weight=weight,
             priority=priority,
             order=order,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from asyncio import AbstractEventLoop
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic
 
 from bulkheads.errors import BulkheadError
@@ -40,3 +40,12 @@ class InstantGate:
 
     def expiry(self, ticket: Ticket) -> float:
         return math.inf
+
+    def id_of(self, ticket: Ticket) -> str:
+        return f"uncounted-{id(ticket):x}"
+
+    def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
+        pass
+
+    def report_overload(self, key: str | None, seconds: float) -> None:
+        pass

@@ -6,7 +6,7 @@ docs/architecture.md has a picture of a ticket's states.
 from __future__ import annotations
 
 from asyncio import AbstractEventLoop, Future
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from threading import get_ident
 from time import monotonic
 from typing import Final, Protocol
@@ -14,6 +14,7 @@ from typing import Final, Protocol
 from bulkheads.errors import BulkheadError, BulkheadUnavailableError
 from bulkheads.waiting.call import Call
 from bulkheads.waiting.signals import Signal
+from bulkheads.waiting.sites import NOWHERE, Site
 
 # Plain strings, because an enum's members are slow to look up on a permit's path.
 NEW: Final = "new"
@@ -41,14 +42,18 @@ class Ticket(Signal):
         "arrived",
         "batch",
         "call",
+        "charged_at",
         "error",
         "gate",
         "has_deadline",
+        "held_until",
         "holder",
         "index",
         "lost",
         "order",
+        "settled",
         "since",
+        "site",
         "state",
         "thread",
         "waits_out_outages",
@@ -60,8 +65,11 @@ class Ticket(Signal):
     batch: int
     """Redis knows it by these two: its index in its session, and the number of the batch that brought it."""
 
-    def __init__(self, call: Call, gate: Gate, waits_out_outages: bool = False) -> None:
+    def __init__(self, call: Call, gate: Gate, waits_out_outages: bool = False, site: Site = NOWHERE) -> None:
         self.call, self.gate, self.waits_out_outages = call, gate, waits_out_outages
+        self.site = site
+        self.settled: Mapping[str, int] | None = None
+        """What it really cost, if its caller has said. The gate reads it at the release."""
         self.arrived = monotonic()
         self.thread = get_ident()
         self.state: str = NEW
@@ -71,6 +79,10 @@ class Ticket(Signal):
         """Why the call is refused."""
         self.holder: Callable[[], Holder | None] | None = None
         """Its permit: weakly, so that one which nobody can release is collected. None once it is released."""
+        self.charged_at = 0
+        """When its cost was charged, in microseconds on its pool's clock. It is 0 where that is not known."""
+        self.held_until = 0.0
+        """When the rate or the pause that held it back as it arrived would let it in."""
         self.order = 0
         """Its place in the queue. A call that never had to wait is ahead of all that did."""
 
@@ -116,3 +128,12 @@ class Gate(Protocol):
 
     def expiry(self, ticket: Ticket) -> float:
         """When a holder loses its permit, unless a renewal comes first. If that has passed, it is lost."""
+
+    def id_of(self, ticket: Ticket) -> str:
+        """The name by which an administrator knows a ticket that was granted."""
+
+    def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
+        """Correct the cost of a ticket that no longer holds."""
+
+    def report_overload(self, key: str | None, seconds: float) -> None:
+        """Count the report, and start nothing for so long: of this key or, with None, at all."""

@@ -1,11 +1,12 @@
 -- Sets a pool's limits, creating it if need be, or marks it as deleted.
 --
 -- ARGV: server, neighbours, the spec, its origin as JSON, the revision that the caller saw (0 for no
---   pool, '' to rely on the generation), and an intent, which admin.py's `Change` explains. If the limits are to
---   expire, there follow the milliseconds until then, and the spec and origin that come next.
+--   pool, '' to rely on the generation), an intent, which admin.py's `Change` explains, and the keys'
+--   overrides. If the limits are to expire, there follow the milliseconds until then, and the spec and origin
+--   that come next.
 -- Returns 'written', 'unsettled' (written, with upkeep left to do), 'rebuilt', 'conflict' or 'foreign'.
-local FIRST_OF_EXPIRY = 7
-local server, neighbours, new_spec, origin_json, expected, intent = unpack(ARGV)
+local FIRST_OF_EXPIRY = 8
+local server, neighbours, new_spec, origin_json, expected, intent, overrides = unpack(ARGV)
 local origin = cjson.decode(origin_json)
 
 require('rights').check()
@@ -24,6 +25,7 @@ local function judge()
     live
     and intent ~= 'delete'
     and new_spec == spec_json
+    and overrides == require('overrides').read()
     and current.owner == origin.owner
     and current.uid == origin.uid
     and current.generation == origin.generation
@@ -48,13 +50,21 @@ end
 if not redis.acl_check_cmd('SPUBLISH', require('records').channel('check'), '') then
   return redis.error_reply('NOPERM this user may not run SPUBLISH on the channels of a pool')
 end
-if not exists then
-  require('recovery').start_empty(server)
-  if intent ~= 'new' then require('recovery').begin() end
-end
+if not exists then require('recovery').start_empty(server) end
 if not (exists and intent == 'delete') then
   spec_json, spec = new_spec, cjson.decode(new_spec)
   call('HSET', STATE, 'spec', spec_json, 'origin', origin_json)
+  if spec.needs then require('features').open() end
+  require('overrides').write(overrides)
+end
+if not exists and intent ~= 'new' then
+  if origin.owner ~= '' or stored[3] then
+    require('recovery').begin_after_loss()
+  else
+    -- Whoever sets a pool by hand cannot know whether it is new. A process that knew an earlier one tells.
+    require('recovery').begin()
+    totals.maybe_lost = spec.rateNames and now
+  end
 end
 totals.revision = math.max(now, totals.revision + 1)
 totals.deleted = intent == 'delete' and now or nil

@@ -1,13 +1,14 @@
 -- Applies one batch of a process: renews its lease, frees what it released, and decides its arrivals.
 --
 -- ARGV: the six named below; each released field; a field and options for each arrival; and perhaps extras.
---   Options are JSON that becomes the ticket, or '' for a plain call. Extras are JSON too.
+--   Options are a JSON object that becomes the ticket or, for a plain call, just its site. Extras are JSON too.
 -- Returns one of:
 --   'absent', for no pool;
 --   'restate', if this is not the batch that the pool expects next, which then changes no ticket;
 --   the count of hints sent to the session, if every arrival is admitted and there is nothing else to tell;
 --   a full reply, whose own values are the first arrival's order and the arrivals' outcomes.
 local FIRST_RELEASE = 7
+local OPENING_BRACE = 123
 local arguments = ARGV
 local server, session_field, epoch, batch, known_revision, release_count = unpack(arguments, 1, FIRST_RELEASE - 1)
 local batch_number, first_arrival = batch + 0, FIRST_RELEASE + release_count
@@ -43,18 +44,22 @@ end
 settle()
 
 -- Only the outcomes other than 'admitted', by the arrival's position.
-local other_outcomes, count, plain_ticket = nil, 0, nil
+local other_outcomes, count = nil, 0
+-- Plain calls from one site that are admitted together share one record.
+local plain_site, plain_ticket
 local first_order = totals.order + 1
 for position = first_arrival, #arguments - 1, 2 do
   local field, options, ticket, outcome = arguments[position], arguments[position + 1], nil, nil
-  if options ~= '' then
+  local is_plain = options == plain_site or options:byte() ~= OPENING_BRACE
+  if is_plain then
+    ticket = options == plain_site and plain_ticket
+      or { state = 'new', born = batch, since = now, weight = 1, site = options }
+  else
     ticket = cjson.decode(options)
     ticket.born, ticket.since = batch, now
-  else
-    ticket = plain_ticket or { state = 'new', born = batch, since = now, weight = 1 }
   end
   local fits_pool, fits_key = fits(ticket, totals.in_use, ticket.key and require('keys').use_of(ticket.key).in_use)
-  local has_room = fits_pool and fits_key
+  local has_room = fits_pool and fits_key and not (is_timed() and require('timing').obstacle(ticket, false))
 
   if totals.deleted then
     outcome = 'not_found'
@@ -66,17 +71,22 @@ for position = first_arrival, #arguments - 1, 2 do
   elseif
     not has_room
     or totals.recovery
-    or totals.queued > 0 and not ticket.enclosing and require('arrivals').is_behind(ticket)
+    or totals.queued > 0 and not ticket.enclosing and require('arrivals').waiter_ahead(ticket)
   then
-    if ticket == plain_ticket then ticket = { born = batch, since = now, weight = 1 } end
+    if ticket == plain_ticket then ticket = { born = batch, since = now, weight = 1, site = options } end
     outcome = require('arrivals').hold_back(field, ticket, first_order + count)
   end
 
   count = count + 1
   if not outcome then
     ticket.may_wait = nil
+    if spec.rateNames then
+      if has_room then require('rates').spend(ticket) end
+      if has_room and ticket.cost then require('notices').admit(caller, field, ticket, microseconds) end
+    elseif is_plain then
+      plain_site, plain_ticket = options, ticket
+    end
     grant(session, field, ticket)
-    if options == '' then plain_ticket = ticket end
   else
     other_outcomes = other_outcomes or {}
     other_outcomes[count] = outcome
@@ -85,10 +95,12 @@ for position = first_arrival, #arguments - 1, 2 do
       require('records').tally(outcome, 1)
     end
   end
-  -- A key or a priority can change which waiter is first.
-  if options ~= '' and totals.queued > 0 then require('queue').serve() end
+  -- A key or a priority can change which waiter is first, and no release may come for one that time holds.
+  if totals.queued > 0 and (not is_plain or spec.fair or is_timed()) then require('queue').serve() end
 end
 totals.order = totals.order + count
+-- Each arrival can leave a key's record behind, so this keeps up with them.
+if totals.sweep_due and microseconds >= totals.sweep_due then require('kept_keys').sweep(2 * count + 2) end
 if totals.unanswered and session.in_use > 0 then require('recovery').on_holder_heard() end
 save_pool()
 
@@ -97,7 +109,7 @@ local has_news = other_outcomes
   or not knows_limits
   or budget <= 0
   or next_call_due()
-  or loaded and loaded.notices and loaded.notices.for_caller()
+  or loaded and (loaded.notices and loaded.notices.for_caller() or loaded.timing and totals.queued > 0)
 if not has_news then return session.hints end
 
 local outcomes = other_outcomes or {}

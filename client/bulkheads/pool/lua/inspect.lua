@@ -6,6 +6,9 @@ local server, neighbours, session_limit = unpack(ARGV)
 if not open_pool(server, neighbours) then return nil end
 require('rights').check()
 settle()
+if totals.sweep_due and microseconds >= totals.sweep_due and budget > 0 then
+  budget = budget - require('kept_keys').sweep(budget)
+end
 save_pool()
 
 if totals.deleted and totals.in_use == 0 and totals.queued == 0 and now > totals.deleted + spec.lease then
@@ -28,7 +31,8 @@ end
 
 local peak = math.max(totals.peak, totals.last_peak or 0)
 return cjson.encode({
-  spec = cjson.decode(spec_json),
+  spec = spec_json,
+  overrides = require('overrides').read(),
   origin = cjson.decode(call('HGET', STATE, 'origin')),
   revision = totals.revision,
   deleted = totals.deleted ~= nil,
@@ -42,6 +46,8 @@ return cjson.encode({
   waited = totals.waited,
   released = totals.released,
   held = totals.held,
+  paused_for = totals.pause and require('pauses').milliseconds_left(totals) or 0,
+  rates = spec.rates and require('rates').describe() or {},
   tallies = records.fetch('tallies') or {},
   sessions = sessions,
 })

@@ -1,7 +1,8 @@
 -- Lists a page of holders and waiters, in no order.
 --
 -- ARGV: server, neighbours, and an HSCAN cursor.
--- Returns nil for no pool, or {next cursor, {{id, state, weight, priority, order, age, identity, [key]}}}.
+-- Returns nil for no pool, or {next cursor, {{id, state, weight, priority, order, age, identity, key, label,
+--   site}}}. The last three may be nil.
 local server, neighbours, cursor = unpack(ARGV)
 if not open_pool(server, neighbours) then return nil end
 save_pool()
@@ -21,7 +22,9 @@ for position = 1, #found, 2 do
       ticket.order or 0,
       now - ticket.since,
       records.fetch('w:' .. session_id),
-      ticket.key,
+      ticket.key or false,
+      ticket.label or false,
+      ticket.site or false,
     }
   end
 end

@@ -2,7 +2,8 @@
 -- A process restates from index 0 after anything unusual: a new connection, an error, a missed hint.
 --
 -- ARGV: the six named below, and then a field and JSON for each ticket in the range. `header` is JSON too:
---   who the process is, the lease that it knows of, how many indexes it uses, and the range (`from`, `to`).
+--   who the process is, the lease and the revision that it knows of, how many indexes it uses, the range (`from`,
+--   `to`), and what the calls really cost that it has released in that range.
 -- Returns 'absent'; 'restate' if the batch is out of turn; or a full reply, whose own values are the count of
 --   indexes that the pool knows of, and the epoch. Its notices say where the pool knows better.
 local server, neighbours, session_field, epoch, batch, header = unpack(ARGV, 1, 6)
@@ -32,7 +33,11 @@ if header.from == 0 then
   session.cleared, session.passed, session.gone = nil, nil, nil
 end
 renew(session, batch_number, now + header.lease)
-require('extras').apply({ indexes = header.indexes })
+require('extras').apply({ indexes = header.indexes, settled = header.settled })
+if totals.maybe_lost and header.revision > 0 and header.revision < totals.maybe_lost then
+  require('rates').doubt_past(totals.maybe_lost + RECOVERY_LENGTH)
+  totals.maybe_lost = nil
+end
 
 local stated, has_nested_waiter = {}, false
 for position = first_ticket, #ARGV, 2 do
@@ -71,7 +76,7 @@ local function reconcile(field, old, claim)
     if claim.state == 'sent' then notices.tell(session, field, claim, string.format('queued %d', known.order)) end
   elseif known and not totals.recovery then
     -- In a recovery, a grant that nobody acted on may be from a past that Redis has lost part of.
-    notices.tell(session, field, claim, 'admitted')
+    notices.admit(session, field, claim, known.spent)
   elseif claim.state == 'waiting' then
     replace(field, old, claim)
     totals.order = math.max(totals.order, claim.order)

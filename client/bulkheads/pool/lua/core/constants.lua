@@ -39,6 +39,15 @@ local ELIGIBLE = 'e'
 -- Those whom an edit may concern: each key's waiters, and heavy or nested ones without a key.
 local SPECIAL = 'k'
 local KEYLESS = 'k-'
+-- Under fair share: the eligible waiters by their keys' turns alone, and the keys by how many waiters they have.
+local BY_TURN = 'v'
+local BY_WAITERS = 'n'
+-- By time: the waiters that their keys' rates or pauses hold back, and the keys whose records are kept.
+local HELD = 'h'
+local KEPT = 'r'
+
+-- Under fair share, calls without a key count as this one. It is not UTF-8, so no caller can have it.
+local NO_KEY = '\254'
 
 -- The prefixes under which it lists sessions: live, silent with tickets, and idle.
 local LIVE = 'l'

@@ -7,12 +7,13 @@ local function open_pool(server, neighbours, stored)
   if not (stored[1] and stored[2]) then return false end
   local is_readable
   spec_json, totals = stored[1], cmsgpack.unpack(stored[2])
-  if totals.expires and now >= totals.expires then require('expiry').apply() end
+  local has_expired = totals.expires and now >= totals.expires and require('expiry').apply()
   is_readable, spec = pcall(cjson.decode, spec_json)
   if not is_readable or type(spec) ~= 'table' then return false end
-  if spec.needs then require('features').check() end
+  if spec.needs then require('features').open() end
   if not (spec.maxParallelization and spec.lease) then return false end
   if spec.maxHold then spec.lease = math.min(spec.lease, spec.maxHold + MAX_HOLD_MARGIN) end
+  if has_expired then require('edits').start() end
 
   if (totals.queued > 0 or now >= totals.due) and not call('ZSCORE', INDEX, MARKER) then
     require('recovery').after_lost_index(server)
@@ -22,6 +23,7 @@ local function open_pool(server, neighbours, stored)
   if totals.recovery then require('recovery').end_if_due() end
 
   local minute = (now - now % MINUTE) / MINUTE
+  if not totals.minute then require('features').unlock() end
   if minute ~= totals.minute then
     totals.last_peak = minute == totals.minute + 1 and totals.peak or totals.in_use
     totals.last_demand = minute == totals.minute + 1 and totals.demand or nil
@@ -36,6 +38,7 @@ end
 -- any later script continues. The pool is settled afterwards if `budget` is still positive.
 local function settle()
   if now >= totals.due and not totals.recovery then require('leases').review_due() end
+  if totals.pausing and microseconds >= totals.pausing then totals.pausing = nil end
   if totals.recheck and budget > 0 then require('edits').recheck() end
   if totals.queued > 0 then require('queue').serve() end
 end
@@ -54,6 +57,7 @@ local function save_pool()
   if not (caller or next(changes)) then return end
   -- With no waiters the demand is the use, whose peak is kept anyway.
   if totals.queued > 0 then totals.demand = math.max(totals.demand or 0, totals.in_use + totals.queued) end
+  if spec.needs then require('features').lock() end
 
   local pack = cmsgpack.pack
   -- The nils make room for one more record.

@@ -2,9 +2,19 @@
 -- Its `born` is the number of the batch that brought it, which tells it from others that have had its index.
 -- A ticket is changed in place and never rebuilt, so it keeps the fields that this version does not know.
 
+-- What has the fields that limit this key: its override, or the spec.
+local function limits_of(key)
+  return spec.keyOverrides and require('overrides').of(key) or spec
+end
+
+-- Whether a rate or a pause may hold calls back, beside the limits on slots.
+local function is_timed()
+  return spec.rateNames or totals.pausing
+end
+
 -- Whether the ticket fits beside this much use: in the pool, and within its key.
 local function fits(ticket, in_use, key_in_use)
-  local key_limit = ticket.key and spec.keyMaxParallelization
+  local key_limit = ticket.key and limits_of(ticket.key).keyMaxParallelization
   return in_use + ticket.weight <= spec.maxParallelization, not key_limit or key_in_use + ticket.weight <= key_limit
 end
 
@@ -13,7 +23,11 @@ local function account(session, field, ticket, sign)
   changes[field] = sign == ADD and ticket
   if session ~= caller then changes[session.field] = session end
   session.tickets = session.tickets + sign
-  local slots, places = 0, 0
+  -- It is taken off the key that it was counted under, even if the order has been edited since.
+  if sign == ADD and (spec.fair or ticket.fair_key) then
+    ticket.fair_key = spec.fair and not ticket.key and NO_KEY or nil
+  end
+  local slots, places, key = 0, 0, ticket.key or ticket.fair_key
   if ticket.state == 'holding' then
     slots = sign * ticket.weight
     local in_use = totals.in_use + slots
@@ -23,7 +37,7 @@ local function account(session, field, ticket, sign)
     places = sign
     require('queue').account(field, ticket, sign)
   end
-  if ticket.key then require('keys').account(ticket.key, slots, places) end
+  if key then require('keys').account(key, slots, places) end
 end
 
 -- Lets a call run. The ticket is a new one, or was just taken out of the queue.

@@ -4,30 +4,48 @@ local index, members = require('index'), require('members')
 local no_key = { in_use = 0, queued = 0 }
 
 local function use_of_key(ticket)
-  return ticket.key and require('keys').use_of(ticket.key) or no_key
+  local key = ticket.key or spec.fair and NO_KEY
+  return key and require('keys').use_of(key) or no_key
 end
 
--- Whether a waiter goes before this call, though it fits.
-local function is_behind(ticket)
-  local function is_first_ahead(prefix)
-    return members.priority_of(index.first(prefix, '1')[1]) >= (ticket.priority or 0)
+-- The member of a waiter that goes before this call, though it fits, if one does.
+local function waiter_ahead(ticket)
+  local function first_if_ahead(prefix)
+    local first = index.first(prefix, '1')[1]
+    return members.priority_of(first) >= (ticket.priority or 0) and first
   end
 
-  return totals.eligible > 0 and is_first_ahead(ELIGIBLE)
-    or use_of_key(ticket).queued > 0 and is_first_ahead(members.key_prefix(ticket.key))
+  return totals.eligible > 0 and first_if_ahead(spec.fair and require('fair_share').order() or ELIGIBLE)
+    or ticket.key and use_of_key(ticket).queued > 0 and first_if_ahead(members.key_prefix(ticket.key))
+end
+
+-- Returns the reason and the end, if a rate or a pause holds the call back: its own, or that of the waiter ahead.
+local function timed_obstacle(ticket, key_use)
+  local timing = require('timing')
+  local reason, ready = timing.obstacle(ticket, false)
+  if reason then return reason, ready end
+  local fits_pool, fits_key = fits(ticket, totals.in_use, key_use.in_use)
+  local ahead = fits_pool and fits_key and waiter_ahead(ticket)
+  if ahead then return timing.obstacle(require('records').fetch(members.field_of(ahead)), true) end
 end
 
 -- The prefix of the waiters who leave the call no room in the queue, if there is none.
 local function full_queue(ticket, key_use)
-  if ticket.key and spec.keyMaxQueueing and key_use.queued >= spec.keyMaxQueueing then
-    return members.key_prefix(ticket.key)
-  end
+  local key_limit = ticket.key and limits_of(ticket.key).keyMaxQueueing
+  if key_limit and key_use.queued >= key_limit then return members.key_prefix(ticket.key) end
   return totals.queued >= spec.maxQueueing and ALL
+end
+
+-- The member of the waiter who makes room for the call in a full queue, if one does.
+local function waiter_to_displace(ticket, key_use, rivals)
+  local last = totals.queued > 0 and index.last(rivals)
+  if last and members.priority_of(last) < ticket.priority then return last end
+  return last and spec.fair and rivals == ALL and require('fair_share').waiter_to_displace(ticket, key_use.queued)
 end
 
 local function reason_to_shed(ticket, key_use)
   if totals.in_use > spec.maxParallelization then return 'draining' end
-  local key_limit = ticket.key and spec.keyMaxParallelization
+  local key_limit = ticket.key and limits_of(ticket.key).keyMaxParallelization
   return key_limit and key_use.in_use > key_limit and 'key_draining'
 end
 
@@ -45,32 +63,33 @@ local function hold_back(field, ticket, order)
   if may_wait == nil then may_wait = spec.queueTimeout ~= 0 end
   ticket.may_wait, ticket.priority = nil, ticket.priority or 0
 
-  local hopeless = (ticket.weight > 1 or ticket.enclosing) and require('nesting').never_fits(ticket)
+  local hopeless = (ticket.weight > 1 or ticket.enclosing or ticket.cost) and require('nesting').never_fits(ticket)
   if hopeless then return hopeless end
 
-  local rivals, displaced = full_queue(ticket, key_use), nil
+  local rivals, displaced, timed_reason, ready = full_queue(ticket, key_use), nil, nil, nil
+  if is_timed() then
+    timed_reason, ready = timed_obstacle(ticket, key_use)
+    if ready then require('notices').tell(caller, field, ticket, string.format('held %d', ready - microseconds)) end
+  end
   if totals.recovery then
     -- The pool does not know its use yet, so it turns nobody away for that.
     if may_wait and (rivals or ticket.enclosing) then return 'later' end
   else
     local shed = spec.shed and reason_to_shed(ticket, key_use)
     if shed then return shed end
-    if rivals then
-      local last = totals.queued > 0 and index.last(rivals)
-      if not (last and members.priority_of(last) < ticket.priority) then return reason_for_no_room(ticket, key_use) end
-      displaced = members.field_of(last)
-    end
+    displaced = rivals and waiter_to_displace(ticket, key_use, rivals)
+    if rivals and not displaced then return timed_reason or reason_for_no_room(ticket, key_use) end
   end
-  if not may_wait then return 'timeout' end
+  if not may_wait then return timed_reason or 'timeout' end
 
   ticket.state, ticket.order = 'waiting', order
   if ticket.enclosing then
     ticket.priority = members.nested_priority(ticket)
     if require('nesting').would_deadlock(ticket) then return 'nested' end
   end
-  if displaced then require('notices').dismiss(displaced, 'displaced') end
+  if displaced then require('notices').dismiss(members.field_of(displaced), 'displaced') end
   account(caller, field, ticket, ADD)
   return 'queued'
 end
 
-return { is_behind = is_behind, hold_back = hold_back }
+return { waiter_ahead = waiter_ahead, hold_back = hold_back }

@@ -10,6 +10,7 @@ local function set(delay, next_spec, next_origin)
   changes.expiry = delay ~= nil and { revision = totals.revision, spec = next_spec, origin = next_origin }
 end
 
+-- Returns whether the limits have changed.
 local function apply()
   local expiry = require('records').fetch('expiry')
   totals.expires, changes.expiry = nil, false
@@ -17,7 +18,7 @@ local function apply()
   if expiry and expiry.revision == totals.revision then
     spec_json, totals.revision = expiry.spec, math.max(now, totals.revision + 1)
     call('HSET', STATE, 'spec', spec_json, 'origin', expiry.origin)
-    require('edits').start()
+    return true
   end
 end
 

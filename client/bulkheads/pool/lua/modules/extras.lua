@@ -11,6 +11,22 @@ local function apply(given)
   for _, id in ipairs(given.ended or {}) do
     require('leases').reclaim(id, 'process_ended')
   end
+  for _, pause in ipairs(given.pauses or {}) do
+    require('pauses').begin(unpack(pause))
+  end
+  -- What calls really cost. Their releases follow.
+  for _, settlement in ipairs(spec.rateNames and given.settled or {}) do
+    local field, born, cost = unpack(settlement)
+    local ticket = require('records').fetch(field)
+    if ticket and ticket.born == born and ticket.state == 'holding' then
+      require('rates').settle_holder(field, ticket, cost)
+    end
+  end
+  -- The same for calls that were released earlier, and so have no tickets.
+  for _, settlement in ipairs(spec.rateNames and given.settled_late or {}) do
+    local key, estimate, spent, cost = unpack(settlement)
+    require('rates').settle_cost({ key = key, cost = estimate, spent = spent > 0 and spent }, cost)
+  end
 end
 
 return { apply = apply }

@@ -9,6 +9,15 @@ local function change(sign, member)
   unwritten[member] = sign
 end
 
+-- Either may be nil. Returns the new one.
+local function replace(old, new)
+  if old ~= new then
+    if old then change(REMOVE, old) end
+    if new then change(ADD, new) end
+  end
+  return new
+end
+
 local function flush()
   if not unwritten then return end
   if not redis.acl_check_cmd('HSET', STATE, '', '') then require('rights').check() end
@@ -36,4 +45,4 @@ local function last(prefix)
   return call('ZRANGE', INDEX, '(' .. prefix .. '\255', '(' .. prefix, 'BYLEX', 'REV', 'LIMIT', '0', '1')[1]
 end
 
-return { change = change, flush = flush, first = first, last = last }
+return { change = change, replace = replace, flush = flush, first = first, last = last }

@@ -9,7 +9,7 @@ local MOST_NESTED_WAITERS = 500
 -- As `fits`, but a limit of 0 only pauses, so waiting may cure it.
 local function can_fit(ticket, in_use, key_in_use)
   local fits_pool, fits_key = fits(ticket, in_use, key_in_use)
-  return fits_pool or spec.maxParallelization == 0, fits_key or spec.keyMaxParallelization == 0
+  return fits_pool or spec.maxParallelization == 0, fits_key or limits_of(ticket.key).keyMaxParallelization == 0
 end
 
 -- Why a call can never fit, if it cannot.
@@ -17,6 +17,8 @@ local function never_fits(ticket)
   if spec.observe then return nil end
   local fits_pool, fits_key = can_fit(ticket, 0, 0)
   if not (fits_pool and fits_key) then return fits_pool and 'key_too_heavy' or 'too_heavy' end
+  local too_costly = ticket.cost and spec.rateNames and require('rates').too_costly(ticket)
+  if too_costly then return too_costly end
   if ticket.enclosing then
     fits_pool, fits_key = can_fit(ticket, ticket.enclosing, ticket.key_enclosing)
   end

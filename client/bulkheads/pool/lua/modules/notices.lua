@@ -27,6 +27,15 @@ local function tell(session, field, ticket, outcome)
   return lines
 end
 
+-- A process must know when it was charged an estimate, to settle that after the release.
+local function with_charge(outcome, ticket, charged_at)
+  return charged_at and ticket.cost and string.format('%s %d', outcome, charged_at) or outcome
+end
+
+local function admit(session, field, ticket, charged_at)
+  return tell(session, field, ticket, with_charge('admitted', ticket, charged_at))
+end
+
 local function has_stopped(session)
   return not session.epoch or now - session.heard > SILENT_AFTER
 end
@@ -37,25 +46,42 @@ local function is_reachable(session)
   return now - session.heard < SURELY_CONNECTED_FOR or unsent[session] or send_hint(session, '', '')
 end
 
+-- As `tell`, for a session other than the caller. Returns false if its process has no connection.
+local function tell_now(session, field, ticket, outcome)
+  if unsent[session] then return tell(session, field, ticket, outcome) end
+  -- This shows that it listens, so its other notices can share one hint.
+  unsent[session] = send_hint(session, describe(field, ticket, outcome), '') and {} or nil
+  return unsent[session]
+end
+
+-- Asks a waiter's process to call when its time has come. Returns false if it cannot be told. If it fails to
+-- call, the next renewal of any other process does the same work.
+local function remind(session, field, ticket, ready)
+  local outcome = string.format('due %d', ready - microseconds)
+  if has_stopped(session) then return false end
+  -- Version 0.1 would not understand. Others forget a reminder when they send their next batch.
+  if not session.unconfirmed or session.reminded_in == session.number and session.reminded_at <= ready then
+    return true
+  end
+  session.reminded_in, session.reminded_at, changes[session.field] = session.number, ready, session
+  return (session == caller and tell or tell_now)(session, field, ticket, outcome)
+end
+
 -- Tells a waiter that it is about to get its slots. Returns false, and it must not get them, if its process
 -- cannot be told. modules/stalls.lua has the reasons.
 local function announce_grant(session, field, ticket)
-  if session == caller then return tell(session, field, ticket, 'admitted') end
+  local charged_at = spec.rateNames and not spec.observe and microseconds
+  if session == caller then return admit(session, field, ticket, charged_at) end
   if has_stopped(session) then return false end
 
   -- The sessions of version 0.1 have no such count, and know nothing of offers.
   local unconfirmed = session.unconfirmed
   -- It is judged by all the free slots. Were some granted and the rest offered, calls that could have started
   -- and ended together would be split up, and each part would cost a script.
-  local free = spec.maxParallelization - totals.in_use
+  -- Under a rate, most free slots are not about to be granted.
+  local free = spec.rateNames and ticket.weight or spec.maxParallelization - totals.in_use
   local is_offer = unconfirmed and not spec.observe and (session.offers or unconfirmed + free > MOST_UNCONFIRMED)
-  local outcome = is_offer and 'offered' or 'admitted'
-  if unsent[session] then
-    tell(session, field, ticket, outcome)
-  elseif send_hint(session, describe(field, ticket, outcome), '') then
-    -- That showed that it listens, so its other grants can share one hint.
-    unsent[session] = {}
-  else
+  if not tell_now(session, field, ticket, with_charge(is_offer and 'offered' or 'admitted', ticket, charged_at)) then
     return false
   end
   session.unconfirmed = unconfirmed and unconfirmed + ticket.weight
@@ -88,7 +114,9 @@ end
 
 return {
   tell = tell,
+  admit = admit,
   is_reachable = is_reachable,
+  remind = remind,
   announce_grant = announce_grant,
   dismiss = dismiss,
   for_caller = for_caller,

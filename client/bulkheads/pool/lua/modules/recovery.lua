@@ -19,6 +19,11 @@ local function begin()
   changes.totals = totals
 end
 
+local function begin_after_loss()
+  begin()
+  if spec.rateNames then require('rates').doubt_past(totals.recovery) end
+end
+
 local function extend()
   if totals.recovery then totals.recovery = math.max(totals.recovery, now + EXTENSION) end
 end
@@ -85,10 +90,12 @@ end
 
 local function after_lost_index(server)
   local origin, deleted = call('HGET', STATE, 'origin'), totals.deleted
+  local overrides = require('overrides').read()
   start_empty(server)
   call('HSET', STATE, 'spec', spec_json, 'origin', origin)
-  totals.deleted = deleted
-  begin()
+  require('overrides').write(overrides)
+  totals.deleted, totals.rules = deleted, spec.rules
+  begin_after_loss()
 end
 
 -- A server is 'run' or, to a caller that knows it as part of a Cluster, 'run@node'.
@@ -96,13 +103,14 @@ end
 local function meet_server(server, neighbours)
   local run, node = totals.server:match('^([^@]*)@?(.*)')
   local is_same = run == server:match('^[^@]*')
-  if not (is_same or node ~= '' and neighbours:find(node, 1, true)) then begin() end
+  if not (is_same or node ~= '' and neighbours:find(node, 1, true)) then begin_after_loss() end
   if not is_same or node == '' then totals.server = server end
   changes.totals = totals
 end
 
 return {
   begin = begin,
+  begin_after_loss = begin_after_loss,
   extend = extend,
   end_if_due = end_if_due,
   on_call = on_call,
