@@ -153,13 +153,6 @@ def test_key_weight_and_priority_may_come_from_the_arguments(kind):
     assert caught.value.reason is Reason.KEY_FULL
 
 
-def test_a_plain_function_may_not_smuggle_a_coroutine_past_its_permit():
-    async def body(): ...
-
-    with pytest.raises(TypeError, match="put guard directly on the async function"):
-        LocalBulkhead(1).guard(lambda: body())()
-
-
 @pytest.mark.parametrize("target", [5, staticmethod(len), classmethod(len), dict])
 def test_guard_refuses_what_is_not_a_function(target):
     with pytest.raises(TypeError, match="guard goes directly on a function"):

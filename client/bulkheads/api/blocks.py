@@ -16,6 +16,7 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
+from bulkheads.api import abandoned
 from bulkheads.waiting.call import Call
 from bulkheads.waiting.ticket import HOLDING, Gate, Ticket
 
@@ -72,6 +73,8 @@ def open_block(ticket: Ticket, owner: Owner, outer: tuple[Ticket, ...], frame: F
     is_unusual = frame and (frame.f_code.co_flags & _GENERATOR or frame.f_globals is _CONTEXTLIB)
     if is_unusual and (generator := _generator_around(frame)):
         _in_generators[id(generator)] = (*_in_generators.get(id(generator), ()), ticket)
+        is_async = generator.f_code.co_flags & CO_ASYNC_GENERATOR
+        abandoned.watch_block(ticket, owner if is_async and not isinstance(owner, int) else None)
         return id(generator), ticket
     return _in_context.set((owner, (*outer, ticket)))
 
@@ -79,6 +82,7 @@ def open_block(ticket: Ticket, owner: Owner, outer: tuple[Ticket, ...], frame: F
 def close_block(block: OpenBlock) -> None:
     if isinstance(block, tuple):
         _remove_from_generator(*block)
+        abandoned.forget(block[1])
         return
     try:  # noqa: SIM105 - suppress() is slow for a path that every call takes
         _in_context.reset(block)
@@ -88,6 +92,7 @@ def close_block(block: OpenBlock) -> None:
 
 def forget(ticket: Ticket) -> None:
     """For a block that will never be closed."""
+    abandoned.forget(ticket)
     for frame_id, tickets in list(_in_generators.items()):
         if ticket in tickets:
             _remove_from_generator(frame_id, ticket)

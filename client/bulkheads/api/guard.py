@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Generator
-from types import CodeType, CoroutineType
+import sys
+from asyncio import _get_running_loop
 from typing import Any
 
-from bulkheads.api import blocks
-from bulkheads.api.arguments import Function
+from bulkheads.api import lazy
+from bulkheads.api.arguments import Args, Function, Kwargs
+from bulkheads.api.lazy import GuardPermit, kind_of
 from bulkheads.api.options import GuardOptions, call_maker
-from bulkheads.api.permit import AcquiredPermit, Permit
+from bulkheads.api.permit import AcquiredPermit
 from bulkheads.api.policy import PermitSource
+from bulkheads.api.steps import limit_async_generator, limit_generator
+
+# These also know a plain function that is marked as async, as Django's views are.
+if sys.version_info >= (3, 12):
+    from inspect import iscoroutinefunction
+else:
+    from asyncio import iscoroutinefunction
+
+_MOST_LAYERS = 100
 
 
 def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Function:
@@ -21,75 +31,72 @@ def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Fun
             f"guard goes directly on a function, not on {function!r:.60}; give its options by keyword"
         )
     make_call = call_maker(options, function)
-    body = (
-        function
-        if inspect.isroutine(function) or isinstance(function, functools.partial)
-        else type(function).__call__
-    )
-    code: CodeType = getattr(inspect.unwrap(body), "__code__", None) or wrap.__code__
-    site = (code, -1)
+    bodies = _bodies(function)
+    site = (getattr(bodies[-1], "__code__", None) or wrap.__code__, -1)
+    is_known_async = False
+
+    def unscoped(args: Args, kwargs: Kwargs) -> AcquiredPermit:
+        return AcquiredPermit(source, make_call(args, kwargs), site)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with Permit(source, make_call(args, kwargs), site):
+        nonlocal is_known_async
+        with GuardPermit(source, make_call(args, kwargs), site) as permit:
             result = function(*args, **kwargs)
-        if type(result) is CoroutineType:
-            result.close()
-            raise TypeError(
-                f"{function!r:.80} is a plain function that returned a coroutine, which would run without "
-                "its permit: put guard directly on the async function"
-            )
-        return result
+            if (kind := kind_of(type(result))) is None:
+                return result
+            if may_be_async and kind in lazy.NOT_STARTED:
+                is_known_async = True
+            elif kind not in lazy.WITHOUT_A_LOOP:
+                # Later calls would wait here for its permit, and so block the loop that it needs.
+                lazy.refuse(function, result)
+            return lazy.cover(function, result, permit)
+
+    def decorated_async(*args: Any, **kwargs: Any) -> Any:
+        """The decorator may pass the coroutine on, or may run it itself, which it can only outside a loop."""
+        if not (is_known_async or _get_running_loop()):
+            return plain(*args, **kwargs)
+        call = make_call(args, kwargs)
+        result = function(*args, **kwargs)
+        if (kind := kind_of(type(result))) not in lazy.NOT_STARTED:
+            lazy.refuse(function, result)
+        if kind is lazy.Lazy.COROUTINE:
+            return lazy.await_under(function, result, GuardPermit(source, call, site))
+        permit = AcquiredPermit(source, call, site)
+        return limit_async_generator(lambda: result, lambda *_: permit._take_async())()
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        async with Permit(source, make_call(args, kwargs), site):
-            return await function(*args, **kwargs)
+        async with GuardPermit(source, make_call(args, kwargs), site) as permit:
+            result = await function(*args, **kwargs)
+            return result if kind_of(type(result)) is None else lazy.cover(function, result, permit)
 
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with AcquiredPermit(source, make_call(args, kwargs), site)._take() as permit:
-            steps = function(*args, **kwargs)
-            resume, value = steps.send, None
-            while True:
-                step = _open_step(permit)
-                try:
-                    item = resume(value)
-                except StopIteration as end:
-                    return end.value
-                finally:
-                    blocks.close_block(step)
-                try:
-                    resume, value = steps.send, (yield item)
-                except BaseException as thrown:
-                    resume, value = steps.throw, thrown
-
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        async with await AcquiredPermit(source, make_call(args, kwargs), site)._take_async() as permit:
-            steps = function(*args, **kwargs)
-            resume, value = steps.asend, None
-            while True:
-                step = _open_step(permit)
-                try:
-                    item = await resume(value)
-                except StopAsyncIteration:
-                    return
-                finally:
-                    blocks.close_block(step)
-                try:
-                    resume, value = steps.asend, (yield item)
-                except BaseException as thrown:
-                    resume, value = steps.athrow, thrown
-
-    wrapper: Function = plain
-    if inspect.iscoroutinefunction(body):
+    may_be_async = any(iscoroutinefunction(body) or inspect.isasyncgenfunction(body) for body in bodies)
+    wrapper: Function = decorated_async if may_be_async else plain
+    if is_async(function):
         wrapper = coroutine
-    elif inspect.isasyncgenfunction(body):
-        wrapper = async_generator
-    elif inspect.isgeneratorfunction(body):
-        wrapper = generator
+    elif inspect.isasyncgenfunction(bodies[0]):
+        wrapper = limit_async_generator(function, lambda args, kwargs: unscoped(args, kwargs)._take_async())
+    elif inspect.isgeneratorfunction(bodies[0]):
+        wrapper = limit_generator(function, lambda args, kwargs: unscoped(args, kwargs)._take())
     return functools.wraps(function)(wrapper)
 
 
-def _open_step(permit: Permit) -> blocks.OpenBlock:
-    """Make a block of one step of a generator, for whichever thread or task takes that step."""
-    assert permit._ticket is not None
-    owner = blocks.current_owner()
-    return blocks.open_block(permit._ticket, owner, blocks.enclosing(owner), None)
+def is_async(function: Function) -> bool:
+    """Whether it declares that its result is to be awaited."""
+    return iscoroutinefunction(_without_partials(function)) or iscoroutinefunction(_bodies(function)[0])
+
+
+def _bodies(function: Any) -> list[Function]:
+    """The code that a call runs: a decorator's first, and then that of each function which it wraps."""
+    bodies: list[Function] = []
+    while function is not None and len(bodies) < _MOST_LAYERS:
+        function = _without_partials(function)
+        is_object = callable(function) and not hasattr(function, "__code__")
+        bodies.append(type(function).__call__ if is_object else function)
+        function = getattr(function, "__wrapped__", None) or getattr(bodies[-1], "__wrapped__", None)
+    return bodies
+
+
+def _without_partials(function: Function) -> Function:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function

@@ -62,8 +62,11 @@ class Limiter(ABC):
     def guard(self, function: Any = None, /, **options: Unpack[GuardOptions]) -> Any:
         """Decorate a plain, async or generator function so that each call holds a permit.
 
-        A generator holds it from its first step to its end. The options are those of `permit()`, and
-        all but `context` and `cancel_on_lost` may be functions of the call's arguments.
+        A generator holds it from its first step to its end. If the function returns work that is still to
+        be done, the permit lasts until that ends, or else the call raises TypeError.
+
+        The options are those of `permit()`. All but `context` and `cancel_on_lost` may be functions of
+        the call's arguments.
         """
         if function is not None:
             return wrap(self, function, options)
