@@ -6,6 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from bulkheads.pool.state import PoolState
+from bulkheads.status import Status
 from bulkheads_operator.decisions.status import Finding
 
 _LABELS = ("bulkhead_namespace", "bulkhead")
@@ -29,18 +30,37 @@ _GAUGES: dict[str, tuple[str, Callable[[PoolState], float]]] = {
 _COUNTERS: dict[str, tuple[str, Callable[[PoolState], float]]] = {
     "admitted": ("Calls admitted.", lambda pool: pool.status.admitted),
     "over_limit": ("Calls that ran only because of Observe mode.", lambda pool: pool.status.over_limit),
+    "overloads": ("Callers' reports of overload.", lambda pool: pool.overloads),
 }
-_BREAKDOWNS: dict[str, tuple[str, str, Callable[[PoolState], Mapping[str, int]]]] = {
+# Each has one more label. Rates are only the bulkhead's own, so that keys' overrides add no series.
+_Breakdowns = dict[str, tuple[str, str, Callable[[PoolState], Mapping[str, float]]]]
+_GAUGE_BREAKDOWNS: _Breakdowns = {
+    "paused": ("1 while no call may start.", "cause", lambda pool: _pauses(pool.status)),
+    "rate_limit": (
+        "The cost that may start in one period of a rate.",
+        "rate",
+        lambda pool: {rate.name: rate.limit for rate in pool.status.limits.rates},
+    ),
+    "rate_period_seconds": (
+        "The period of a rate.",
+        "rate",
+        lambda pool: {rate.name: rate.per for rate in pool.status.limits.rates},
+    ),
+    "rate_used": ("The cost that started in the last period.", "rate", lambda pool: pool.status.rates_used),
+}
+_COUNTER_BREAKDOWNS: _Breakdowns = {
     "rejected": (
         "Calls rejected.",
         "reason",
         lambda pool: {reason.value: count for reason, count in pool.rejections.items()},
     ),
     "reclaimed": ("Permits taken back from their holders.", "cause", lambda pool: pool.reclaimed),
-}
-_PAUSES: dict[str, Callable[[PoolState], bool]] = {
-    "zero_limit": lambda pool: pool.status.max_parallelization == 0,
-    "recovery": lambda pool: pool.status.recovering,
+    "rate_spent": ("The cost that was charged to a rate.", "rate", lambda pool: pool.rates_spent),
+    "rate_refunded": (
+        "The cost that calls gave back as they settled.",
+        "rate",
+        lambda pool: pool.rates_refunded,
+    ),
 }
 _SUMMARIES: dict[str, tuple[str, Callable[[PoolState], tuple[int, float]]]] = {
     "wait_seconds": (
@@ -63,27 +83,33 @@ class BulkheadCollector(Collector):
         for labels, finding in findings:
             ready.add_metric(labels, finding.problem is None)
         yield ready
-        paused = GaugeMetricFamily(
-            "bulkhead_paused", "1 while no call may start.", labels=(*_LABELS, "cause")
-        )
-        for labels, pool in pools:
-            for cause, applies in _PAUSES.items():
-                paused.add_metric([*labels, cause], pool.status.limits.mode == "Enforce" and applies(pool))
-        yield paused
         for kind, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (description, value_of) in table.items():
                 family = kind(f"bulkhead_{name}", description, labels=_LABELS)
                 for labels, pool in pools:
                     family.add_metric(labels, value_of(pool))
                 yield family
-        for name, (description, label, counts_of) in _BREAKDOWNS.items():
-            breakdown = CounterMetricFamily(f"bulkhead_{name}", description, labels=(*_LABELS, label))
-            for labels, pool in pools:
-                for part, count in counts_of(pool).items():
-                    breakdown.add_metric([*labels, part], count)
-            yield breakdown
+        for kind, breakdowns in (
+            (GaugeMetricFamily, _GAUGE_BREAKDOWNS),
+            (CounterMetricFamily, _COUNTER_BREAKDOWNS),
+        ):
+            for name, (description, label, values_of) in breakdowns.items():
+                family = kind(f"bulkhead_{name}", description, labels=(*_LABELS, label))
+                for labels, pool in pools:
+                    for part, value in values_of(pool).items():
+                        family.add_metric([*labels, part], value)
+                yield family
         for name, (description, totals_of) in _SUMMARIES.items():
             summary = SummaryMetricFamily(f"bulkhead_{name}", description, labels=_LABELS)
             for labels, pool in pools:
                 summary.add_metric(labels, *totals_of(pool))
             yield summary
+
+
+def _pauses(use: Status) -> dict[str, bool]:
+    causes = {
+        "zero_limit": use.max_parallelization == 0,
+        "recovery": use.recovering,
+        "overload": use.paused_for > 0,
+    }
+    return {cause: applies and use.limits.mode == "Enforce" for cause, applies in causes.items()}

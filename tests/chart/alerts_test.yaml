@@ -20,6 +20,9 @@ tests:
       - {series: 'bulkhead_reclaimed_total{bulkhead="full", cause="revoked"}', values: 0+1x40}
       - {series: 'bulkhead_paused{bulkhead="full", cause="recovery"}', values: 0x10 1 0x29}
       - {series: 'bulkhead_paused{bulkhead="full", cause="zero_limit"}', values: 0x15 1x9 0x15}
+      - {series: 'bulkhead_overloads_total{bulkhead="full"}', values: 0x10 3x29}
+      - {series: 'bulkhead_rate_limit{bulkhead="full", rate="tokens"}', values: 100x40}
+      - {series: 'bulkhead_rate_used{bulkhead="full", rate="tokens"}', values: 85x10 100x9 85x19}
       - {series: 'bulkhead_queued{bulkhead="idle"}', values: 0x10 1 0x29}
       - {series: 'bulkhead_admitted_total{bulkhead="idle"}', values: 7x40}
     promql_expr_test:
@@ -87,6 +90,7 @@ tests:
       - *up
       - {series: 'bulkhead_paused{bulkhead="llm", cause="zero_limit"}', values: 0x30}
       - {series: 'bulkhead_max_parallelization{bulkhead="llm"}', values: 5x30}
+      - {series: 'bulkhead_in_use{bulkhead="llm"}', values: 5x30}
       - {series: 'bulkhead_queued{bulkhead="llm"}', values: 0x4 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0 1 0}
       - {series: 'bulkhead_admitted_total{bulkhead="llm"}', values: 0+100x5 500x25}
     promql_expr_test:
@@ -94,6 +98,32 @@ tests:
       - expr: *firing
         eval_time: 20m
         exp_samples: [{labels: '{alertname="BulkheadStuck", bulkhead="llm"}', value: 1}]
+
+  - name: a day's quota is used up, which is not also called stuck
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'bulkhead_rate_limit{bulkhead="llm", rate="tokens"}', values: 100x30}
+      - {series: 'bulkhead_rate_used{bulkhead="llm", rate="tokens"}', values: 99x30}
+      - {series: 'bulkhead_in_use{bulkhead="llm"}', values: 0x30}
+      - {series: 'bulkhead_queued{bulkhead="llm"}', values: 20x30}
+      - {series: 'bulkhead_admitted_total{bulkhead="llm"}', values: 500x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m}
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="BulkheadRateNearlyUsedUp", bulkhead="llm", rate="tokens"}', value: 1}]
+
+  - name: callers report an overload every minute
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'bulkhead_overloads_total{bulkhead="llm"}', values: 0+1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m}
+      - expr: *firing
+        eval_time: 17m
+        exp_samples: [{labels: '{alertname="BulkheadOverloaded", bulkhead="llm"}', value: 1}]
 
   - name: a bulkhead rejects a fifth of its calls, and loses a holder
     interval: 1m

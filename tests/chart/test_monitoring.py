@@ -72,6 +72,7 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
         "observed": {"maxParallelization": 0, "mode": "Observe"},
         "stuck": {"maxParallelization": 1, "maxQueueing": 1},
         "overheld": {"maxParallelization": 1000, "maxHold": "1s"},
+        "spent": {"maxParallelization": 5, "rates": [{"name": "tokens", "limit": 1000, "per": "1h"}]},
     }
     for name, spec in specs.items():
         apply_bulkhead(release.api, f"{namespace}/{name}", **spec)
@@ -88,6 +89,7 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
         for bulkhead in bulkheads.values():
             bulkhead.wait_ready(30)
         held = [bulkheads["stuck"].acquire()]
+        bulkheads.pop("spent").acquire(cost={"tokens": 950}).release()
         threads.submit(bulkheads["stuck"].acquire)
         wait_until(lambda: bulkheads["stuck"].status().queued)
         fired = set()
@@ -102,6 +104,7 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
                 with suppress(BulkheadError), bulkhead.permit(timeout=0):
                     pass
             held.append(bulkheads["overheld"].acquire())
+            held[-1].overloaded()
             return firing()
 
         def wait_for(alerts, look):
@@ -113,6 +116,8 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
                 ("BulkheadStuck", "stuck"),
                 ("BulkheadPaused", "paused"),
                 ("BulkheadLosingHolders", "overheld"),
+                ("BulkheadOverloaded", "overheld"),
+                ("BulkheadRateNearlyUsedUp", "spent"),
             },
             with_traffic,
         )

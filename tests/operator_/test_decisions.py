@@ -10,7 +10,8 @@ from bulkheads import Limits, spec
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin
 from bulkheads.pool.identity import Identity
 from bulkheads.pool.state import Process
-from bulkheads_operator.decisions.formats import condition
+from bulkheads_operator.decisions.events import events_for
+from bulkheads_operator.decisions.formats import condition, fit_message
 from bulkheads_operator.decisions.holders import MAX_HOLDERS
 from bulkheads_operator.decisions.plan import Owner, plan_enforcement
 from bulkheads_operator.decisions.resource import Resource
@@ -80,6 +81,31 @@ def test_a_spec_from_a_newer_crd_is_enforced_if_it_can_be_read_and_named_if_not(
     assert "Future" in condition(status, "Ready")["message"]
 
 
+def message_of_edit(earlier, **fields):
+    edited = replace(resource(observed=1, **fields), generation=2)
+    status = {"observedGeneration": 2, "maxParallelization": 1, "maxQueueing": 0}
+    (event,) = events_for(edited, status | {"conditions": [{"type": "Ready", "status": "True"}]}, earlier)
+    return fit_message(event.message)
+
+
+def test_an_edit_is_told_as_a_change_only_from_the_generation_that_was_in_force():
+    assert message_of_edit(resource(), maxHold="90s") == "Changed maxHold from none to 1m30s"
+    in_full = "Generation 2 is in force, with maxParallelization: 1, maxQueueing: 0, mode: Enforce, lease: 5s"
+    for other in (None, replace(resource(), generation=0), replace(resource(), uid="other")):
+        assert message_of_edit(other, lease="5s") == in_full
+
+
+@pytest.mark.parametrize("earlier", [None, resource()], ids=["unknown", "known"])
+def test_the_event_of_the_largest_spec_is_bounded_and_its_keys_stay_text(earlier):
+    overrides = [{"key": f"\x1b{number}".ljust(512, "\U0001f600")} for number in range(spec.MAX_OVERRIDES)]
+    message = message_of_edit(earlier, perKey={"overrides": overrides})
+    assert message.isprintable()
+    assert "and 997 more" in message
+    rates = [{"name": str(number) * 63, "limit": 10**12, "per": "1h"} for number in range(spec.MAX_RATES)]
+    message = message_of_edit(earlier, rates=rates, perKey={"rates": rates, "overrides": overrides})
+    assert len(message.encode()) <= 1024
+
+
 @pytest.fixture
 def pool_of(redis_server):
     def written(bulkhead):
@@ -92,8 +118,14 @@ def pool_of(redis_server):
 
 @pytest.mark.parametrize("duration", ["5.0005s", "5s1ns", "1m0.1234567s", "0.33333h", "1h"])
 def test_a_pool_that_was_just_written_needs_no_repair(pool_of, duration):
+    rates = [{"name": "tokens", "limit": 10**12, "per": duration, "burst": 10**12 - 1}]
     bulkhead = resource(
-        queueTimeout=duration, lease=duration, maxHold=duration, perKey={"maxParallelization": 0}
+        queueTimeout=duration,
+        lease=duration,
+        maxHold=duration,
+        maxPause=duration,
+        rates=rates,
+        perKey={"maxParallelization": 0, "overrides": [{"key": "\0/\u00e9\U0001f600", "rates": rates}]},
     )
     assert plan_enforcement(OWNER, bulkhead, pool_of(bulkhead), pool_was_seen=True) is None
 

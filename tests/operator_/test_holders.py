@@ -28,6 +28,7 @@ def test_describe_shows_the_oldest_holders_with_their_ages_and_who_was_revoked(s
 
     first, *others = oldest(site)
     assert (first["pod"], {each["pod"] for each in others}) == ("stuck", {"later"})
+    assert re.search(r"holder\.py:\d+$", first["site"])
     assert datetime.fromisoformat(first["since"]).timestamp() == pytest.approx(began, abs=2)
     described = site.kubectl("describe", "bh/payments")
     assert re.search(rf"Oldest Holders:\n +Age: +\d+s\n +Id: +{first['id']}\n +Pod: +stuck\n", described)
@@ -63,3 +64,14 @@ def test_an_age_grows_in_coarse_steps_and_an_older_listing_does_not_undo_a_newer
     assert holders.oldest({}, pool, absurd, start)[0]["since"] == "1970-01-01T00:00:00Z"
     too_young = replace(listing, holders=[replace(claim, age=4)])
     assert holders.oldest({}, pool, too_young, start) == []
+
+
+def test_a_holder_has_its_label_as_text_or_else_the_end_of_its_site(pools):
+    bulkhead = pools.create("payments", 1)
+    with bulkhead.permit(label="order\x1b[2J\n" + "x" * 300):
+        pool, (claim,) = pools.inspect("payments"), pools.admin.oldest_holders(bulkhead.name, 10)
+    unlabelled = replace(claim, id="b", label=None, site="/deep" * 100 + "/app.py:7", age=6)
+    listing = holders.Listing([replace(claim, age=7), unlabelled], time.time(), [])
+    first, second = holders.oldest({}, pool, listing, "2027-01-01T00:00:00Z")
+    assert (first["label"], "site" in first) == ("order?[2J?".ljust(200, "x"), False)
+    assert (second["site"], "label" in second) == (unlabelled.site[-200:], False)

@@ -96,6 +96,7 @@ def test_metrics_follow_the_pool_and_are_all_documented(site, operator):
         "observing": 0,
         "admitted_total": 3,
         "over_limit_total": 0,
+        "overloads_total": 0,
         "wait_seconds_count": 3,
         "hold_seconds_count": 2,
     }

@@ -61,18 +61,34 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.bulkhead_namespace }}/{{ $labels.bulkhead }} has been paused for a long time: {{ $labels.cause }}."
-          description: No call starts. kubectl get bulkhead shows a limit of 0 and the override that set it. Recoveries that go on mean that Redis keeps restarting or failing over.
+          description: No call starts. kubectl get bulkhead shows a limit of 0 and the override that set it. Recoveries that go on mean that Redis keeps restarting or failing over. With overload, callers keep reporting that what it protects is overloaded.
       - alert: BulkheadStuck
-        # Waiters time out, so the queue may be empty at some scrapes.
+        # Waiters time out, so the queue may be empty at some scrapes. With no holder, they only wait for a rate.
         expr: |
           max by (bulkhead_namespace, bulkhead) (max_over_time(bulkhead_queued[2m])) > 0
           and max by (bulkhead_namespace, bulkhead) (rate(bulkhead_admitted_total[5m])) == 0
           unless max by (bulkhead_namespace, bulkhead) (bulkhead_paused) == 1
+          unless max by (bulkhead_namespace, bulkhead) (bulkhead_in_use) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.bulkhead_namespace }}/{{ $labels.bulkhead }} has waiters and admits nobody."
-          description: kubectl describe bulkhead shows its oldest holders, and their ages.
+          description: kubectl describe bulkhead shows its oldest holders, with their ages and labels.
+      - alert: BulkheadOverloaded
+        expr: max by (bulkhead_namespace, bulkhead) (rate(bulkhead_overloads_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The callers of {{ $labels.bulkhead_namespace }}/{{ $labels.bulkhead }} keep reporting overload.
+          description: Its limits allow more than what it protects accepts, or something else uses the same quota.
+      - alert: BulkheadRateNearlyUsedUp
+        expr: |
+          max by (bulkhead_namespace, bulkhead, rate) (avg_over_time(bulkhead_rate_used[5m]) / bulkhead_rate_limit) > 0.9
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.bulkhead_namespace }}/{{ $labels.bulkhead }} uses {{ $value | humanizePercentage }} of its rate {{ $labels.rate }}."
+          description: More calls would wait or be rejected, however many slots are free.
       - alert: BulkheadLosingHolders
         expr: |
           max by (bulkhead_namespace, bulkhead, cause) (increase(bulkhead_reclaimed_total{cause!="revoked"}[15m])) > 0

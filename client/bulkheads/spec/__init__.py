@@ -16,6 +16,7 @@ from bulkheads.spec.values import (
     check_key,
     check_namespace,
     check_seconds,
+    format_duration,
     parse_duration,
     split_name,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "check_key",
     "check_namespace",
     "check_seconds",
+    "format_duration",
     "parse_duration",
     "split_name",
 ]

@@ -12,6 +12,7 @@ from bulkheads.spec.values import (
     check_duration,
     check_integer,
     check_list,
+    format_duration,
     read_duration,
     read_fields,
 )
@@ -50,7 +51,7 @@ class Rate:
             object.__setattr__(self, field, value)
 
     def __str__(self) -> str:
-        return f"{self.limit} {self.name} per {self.per:.10g}s"
+        return f"{self.limit} {self.name} per {format_duration(self.per)}"
 
 
 def check_rates(label: str, given: object) -> tuple[Rate, ...]:

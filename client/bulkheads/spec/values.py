@@ -80,6 +80,16 @@ def parse_duration(label: str, text: object) -> float:
     return float(nanoseconds / 10**9)
 
 
+def format_duration(seconds: float) -> str:
+    """As people write it in a resource, to the millisecond: `1m30s`."""
+    left, terms = round(seconds * 1000) * _NANOSECONDS["ms"], []
+    for unit in ("h", "m", "s", "ms"):
+        amount, left = divmod(left, _NANOSECONDS[unit])
+        if amount:
+            terms.append(f"{amount}{unit}")
+    return "".join(terms) or "0s"
+
+
 def read_duration(label: str, text: object, least: str, most: str) -> float:
     """A duration of a resource, within its bounds. Redis keeps whole milliseconds."""
     seconds = parse_duration(label, text)

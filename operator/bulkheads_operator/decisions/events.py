@@ -1,15 +1,18 @@
 """The Events that a change of status deserves.
 
-They follow from the status alone, so the one replica whose write succeeds is the one that posts them.
+The status alone decides which are due, so they are posted by the one replica whose write succeeds.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
 from bulkheads.spec import Limits
+from bulkheads_operator.decisions.edits import describe_changes, describe_limits
 from bulkheads_operator.decisions.formats import condition
 from bulkheads_operator.decisions.overrides import IN_FORCE, State, describe
 from bulkheads_operator.decisions.resource import Json, Override, Resource
+
+_SIZES = ("maxParallelization", "maxQueueing")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,11 +22,11 @@ class Event:
     message: str
 
 
-def events_for(resource: Resource, status: Json) -> list[Event]:
-    """`resource` still has the old status."""
+def events_for(resource: Resource, status: Json, earlier: Resource | None) -> list[Event]:
+    """`resource` still has the old status. `earlier` is a version from before its edit, if one is known."""
     events = []
     if resource.declared and status.get("observedGeneration") != resource.status.get("observedGeneration"):
-        events.append(_enforcement(resource, resource.declared, status))
+        events.append(_enforcement(resource, resource.declared, status, earlier))
     events += _overriding(resource, status)
     was, ready = condition(resource.status, "Ready"), condition(status, "Ready")
     if ready["status"] == "False" and ready["reason"] != was.get("reason"):
@@ -51,7 +54,7 @@ def events_for_override(override: Override, status: Json) -> list[Event]:
     return [Event("Normal" if is_normal else "Warning", now["reason"], now["message"])]
 
 
-def _enforcement(resource: Resource, limits: Limits, status: Json) -> Event:
+def _enforcement(resource: Resource, limits: Limits, status: Json, earlier: Resource | None) -> Event:
     override = status.get("override")
     remark = f", under the override {override['name']}" if override else ""
     if not resource.was_enforced:
@@ -59,13 +62,27 @@ def _enforcement(resource: Resource, limits: Limits, status: Json) -> Event:
     old = resource.status
     resizes = [
         f"{field} from {old[field]} to {status[field]}"
-        for field in ("maxParallelization", "maxQueueing")
+        for field in _SIZES
         if old.get(field, status[field]) != status[field]
     ]
+    changes = _other_changes(resource, limits, earlier)
     if resizes:
-        return Event("Normal", "Resized", f"Resized {' and '.join(resizes)}{remark}")
+        others = f", and changed {changes}" if changes else ""
+        return Event("Normal", "Resized", f"Resized {' and '.join(resizes)}{others}{remark}")
+    if changes:
+        return Event("Normal", "Updated", f"Changed {changes}{remark}")
     message = f"Generation {resource.generation} is in force, with {_in_words(limits)}{remark}"
     return Event("Normal", "Updated", message)
+
+
+def _other_changes(resource: Resource, limits: Limits, earlier: Resource | None) -> str:
+    """Those but of the sizes. Empty unless `earlier` is the very generation that the old status reports."""
+    if not (earlier and earlier.declared):
+        return ""
+    if (earlier.uid, earlier.generation) != (resource.uid, resource.enforced_generation):
+        return ""
+    changes = describe_changes(earlier.declared, limits)
+    return ", ".join(f"{field} {how}" for field, how in changes.items() if field not in _SIZES)
 
 
 def _overriding(resource: Resource, status: Json) -> list[Event]:
@@ -85,4 +102,4 @@ def _overriding(resource: Resource, status: Json) -> list[Event]:
 
 
 def _in_words(limits: Limits | None) -> str:
-    return f"{limits}, mode: {limits.mode}" if limits else "the spec"
+    return describe_limits(limits) if limits else "the spec"

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from bulkheads_operator.decisions.resource import Json, Object
 
+_MAX_MESSAGE_BYTES = 1024
+
 
 def rfc3339(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -13,6 +15,14 @@ def fit(text: str, length: int) -> str:
     """Make others' text one that the API server stores unchanged, and that is safe on a terminal."""
     text = text[:length]
     return text if text.isprintable() else "".join(each if each.isprintable() else "?" for each in text)
+
+
+def fit_message(text: str) -> str:
+    """Within the bytes that an Event's message may have."""
+    encoded = text.encode(errors="replace")
+    if len(encoded) <= _MAX_MESSAGE_BYTES:
+        return text
+    return encoded[: _MAX_MESSAGE_BYTES - len("...")].decode(errors="ignore") + "..."
 
 
 def condition(status: Json, kind: str) -> Json:

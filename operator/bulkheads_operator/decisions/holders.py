@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from bulkheads.pool.state import Claim, PoolState
+from bulkheads.waiting.call import MAX_LABEL_LENGTH
 from bulkheads_operator.decisions.formats import fit, rfc3339
 from bulkheads_operator.decisions.resource import Json
 
@@ -15,6 +16,7 @@ LEAST_LISTED_AGE = 5
 """Seconds. A shorter hold would be over before anyone read of it, and would cost a write all the same."""
 MAX_POD_LENGTH = 253
 _MAX_NAMESPACE_LENGTH = 63
+_MAX_SITE_LENGTH = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +68,13 @@ def _entry(claim: Claim, now: float) -> Json:
     # Any client may have written the ticket, and an error here would stop the check of every pool.
     since = rfc3339(max(now - claim.age, 0))
     entry = {"id": claim.id, "pod": fit(identity.pod, MAX_POD_LENGTH), "since": since}
-    return entry | (
-        {"namespace": fit(identity.namespace, _MAX_NAMESPACE_LENGTH)} if identity.namespace else {}
-    )
+    optional = {
+        "namespace": fit(identity.namespace, _MAX_NAMESPACE_LENGTH),
+        "label": fit(claim.label or "", MAX_LABEL_LENGTH),
+        # The end of a long path says the most.
+        "site": fit((claim.site or "")[-_MAX_SITE_LENGTH:], _MAX_SITE_LENGTH),
+    }
+    return entry | {field: text for field, text in optional.items() if text}
 
 
 def _age(since: str, now: str) -> str:

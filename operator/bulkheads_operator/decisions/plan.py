@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bulkheads.pool.admin import ABSENT, Change, Expiry
 from bulkheads.pool.state import Origin, PoolState
 from bulkheads.spec import Limits
+from bulkheads_operator.decisions.edits import describe_limits
 from bulkheads_operator.decisions.resource import Resource
 
 
@@ -83,7 +84,7 @@ def alteration(
     """
     origin = pool.origin
     if origin == owner.origin_of(resource) and not pool.deleted:
-        return f"other limits ({pool.status.limits}, mode: {pool.status.limits.mode})"
+        return f"other limits ({describe_limits(pool.status.limits)})"
     if not (earlier and earlier.uid == resource.uid and earlier.was_enforced):
         return None
     if origin.owner in owner.predecessors:

@@ -1,18 +1,33 @@
 """What a Bulkhead's status should say."""
 
+import math
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 
 from bulkheads.pool.state import PoolState
+from bulkheads.spec import format_duration
+from bulkheads.status import Status
 from bulkheads.transport.failures import RedisFailure
 from bulkheads_operator.decisions import holders, overrides
-from bulkheads_operator.decisions.formats import fit, with_conditions
+from bulkheads_operator.decisions.formats import fit, rfc3339, with_conditions
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.decisions.resource import GROUP, Json, Resource
 
 _MAX_LABEL_LENGTH = 63
 _MAX_MESSAGE_LENGTH = 900  # an Event's message may have 1024 bytes
-USE_FIELDS = ("inUse", "queued", "peakInUse", "overLimit", "holders", "oldestHolders")
+_PAUSE_TOLERANCE = 2  # seconds
+USE_FIELDS = (
+    "inUse",
+    "queued",
+    "peakInUse",
+    "overLimit",
+    "rates",
+    "pausedUntil",
+    "overloads",
+    "holders",
+    "oldestHolders",
+)
 
 
 class Reason(StrEnum):
@@ -71,7 +86,7 @@ def desired_status(finding: Finding, now: str, listing: holders.Listing | None =
             "observedGeneration": resource.generation,
             "maxParallelization": resource.declared.max_parallelization,
             "maxQueueing": resource.declared.max_queueing,
-            "currentLimit": pool.status.max_parallelization,
+            "currentLimit": pool.status.current_limit,
             "selector": _selector(resource),
             "inUse": pool.status.in_use,
             "queued": pool.status.queued,
@@ -81,6 +96,9 @@ def desired_status(finding: Finding, now: str, listing: holders.Listing | None =
         }
         optional = {
             "override": resource.override and overrides.summary(resource.override),
+            "rates": _rates(pool.status),
+            "pausedUntil": _paused_until(resource.status, pool.status, now),
+            "overloads": pool.overloads,
             "holders": holders.by_pod(pool),
             "oldestHolders": holders.oldest(resource.status, pool, listing, now),
             "lastRevokedPod": fit(pool.last_revoked.pod, holders.MAX_POD_LENGTH),
@@ -108,6 +126,30 @@ def _verdicts(finding: Finding) -> dict[str, tuple[str, str, str]]:
     else:
         draining = ("False", Reason.NOT_DRAINING, "No excess is waiting to drain")
     return {"Ready": ready, "Draining": draining}
+
+
+def _rates(use: Status) -> list[Json]:
+    return [
+        {
+            "name": rate.name,
+            "used": use.rates_used[rate.name],
+            "limit": rate.limit,
+            "per": format_duration(rate.per),
+        }
+        for rate in use.limits.rates
+    ]
+
+
+def _paused_until(status: Json, use: Status, now: str) -> str | None:
+    if use.paused_for <= 0 or use.limits.mode == "Observe":
+        return None
+    # Any client may have written the pause, and an error here would stop the check of every pool.
+    end = datetime.fromisoformat(now).timestamp() + math.ceil(min(use.paused_for, use.limits.max_pause))
+    shown: str | None = status.get("pausedUntil")
+    # Each check and each replica works out a slightly different end, which is not worth a write.
+    if shown and abs(datetime.fromisoformat(shown).timestamp() - end) <= _PAUSE_TOLERANCE:
+        return shown
+    return rfc3339(end)
 
 
 def _selector(resource: Resource) -> str:

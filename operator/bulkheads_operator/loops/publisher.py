@@ -5,11 +5,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from bulkheads_operator.cluster import ApiError, Cluster, timestamp
 from bulkheads_operator.decisions.damping import Damper
 from bulkheads_operator.decisions.events import Event, events_for
+from bulkheads_operator.decisions.formats import fit_message
 from bulkheads_operator.decisions.holders import Listing
 from bulkheads_operator.decisions.resource import Json, Object, Resource
 from bulkheads_operator.decisions.status import Finding, desired_status, only_use_differs
@@ -37,11 +39,15 @@ class Publisher:
         self._conditions: dict[str, tuple[Resource, Json]] = {}
         self._uses: dict[str, tuple[Resource, Json]] = {}
         self._events: deque[tuple[Object, Event, str]] = deque(maxlen=_MAX_QUEUED_EVENTS)
+        # The generation that each status reports, so that an edit's Event can say what it changed.
+        self._enforced: dict[str, Resource] = {}
         self._damper = Damper()
         self._next_write = self._next_use_write = 0.0
 
     def offer(self, finding: Finding, listing: Listing | None) -> None:
         resource = finding.resource
+        if resource.generation == resource.enforced_generation:
+            self._enforced[resource.name] = resource
         held_back = self._damper.holds_back(finding, time.monotonic())
         status = resource.status if held_back else desired_status(finding, timestamp(), listing)
         with self._changed:
@@ -55,6 +61,7 @@ class Publisher:
 
     def announce(self, subject: Object, event: Event) -> None:
         """Log an Event, and queue it."""
+        event = replace(event, message=fit_message(event.message))
         level = logging.WARNING if event.type == "Warning" else logging.INFO
         is_bulkhead = isinstance(subject, Resource)
         context = {"bulkhead" if is_bulkhead else "override": subject.name, "reason": event.reason}
@@ -65,6 +72,7 @@ class Publisher:
 
     def forget(self, name: str) -> None:
         self._damper.forget(name)
+        self._enforced.pop(name, None)
         with self._changed:
             self._withdraw(name)
 
@@ -107,10 +115,13 @@ class Publisher:
         return partial(self._write_status, resource, status)
 
     def _write_status(self, resource: Resource, status: Json) -> None:
+        earlier = self._enforced.get(resource.name)
         if not (written := self._cluster.replace_status(resource, status)):
             return
         STATUS_WRITES.inc()
+        if written.generation == written.enforced_generation:
+            self._enforced[resource.name] = written
         self._store.update(written)
         self._damper.note_written(resource.name, status)
-        for event in events_for(resource, status):
+        for event in events_for(resource, status, earlier):
             self.announce(resource, event)
