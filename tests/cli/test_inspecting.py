@@ -76,7 +76,7 @@ def test_json_has_every_limit(pools, cli):
         "name": "jobs",
         "maxParallelization": 3,
         "maxHoldSeconds": 90,
-        "perKey": {"maxParallelization": 2, "maxQueueing": None},
+        "perKey": {"maxParallelization": 2, "maxQueueing": None, "rates": [], "overrides": []},
         "inUse": 1,
         "setBy": "apply",
     }
@@ -168,9 +168,9 @@ def test_holders_lists_holders_and_then_waiters_in_their_order(pools, cli, acqui
             wait_until(lambda: pools.use("jobs") == (2, queued))  # noqa: B023
         heading, *found = rows(cli("holders", "jobs"))
         listed = items(cli("holders", "-o", "json"))
-    assert heading == ["ID", "STATE", "AGE", "WEIGHT", "PRIORITY", "POD", "PID", "KEY"]
-    assert found[0][3:] == ["2", "0", "web-0", str(os.getpid()), "acme"]
-    assert [(row[1], row[-1]) for row in found[1:]] == [("waiting", "high"), ("waiting", "low")]
+    assert heading == ["ID", "STATE", "AGE", "WEIGHT", "PRIORITY", "POD", "PID", "KEY", "LABEL/SITE"]
+    assert found[0][3:8] == ["2", "0", "web-0", str(os.getpid()), "acme"]
+    assert [(row[1], row[7]) for row in found[1:]] == [("waiting", "high"), ("waiting", "low")]
     assert [item["id"] for item in listed] == [row[0] for row in found]
     assert listed[0]["ageSeconds"] >= listed[2]["ageSeconds"]
 
@@ -192,7 +192,7 @@ def test_keys_pods_and_names_from_redis_stay_text(pools, cli, acquire_on, shared
 def test_revoke_frees_one_permit_and_says_that_the_work_goes_on(pools, cli):
     jobs = pools.create("jobs", 2)
     with jobs.acquire(key="stuck") as stuck, jobs.acquire() as healthy:
-        (target,) = (row[0] for row in rows(cli("holders", "jobs")) if row[-1] == "stuck")
+        (target,) = (row[0] for row in rows(cli("holders", "jobs")) if "stuck" in row)
         result = cli("revoke", "jobs", target)
         assert result.exit_code == 0
         assert "work itself goes on" in result.stderr

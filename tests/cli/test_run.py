@@ -38,6 +38,7 @@ def test_flags_are_the_calls_options_and_the_program_waits_its_turn(pools, start
     wait_until(lambda: pools.use("jobs") == (1, 1))
     waiter = pools.claims("jobs")[1]
     assert (waiter.key, waiter.weight, waiter.priority, waiter.identity.pid) == ("acme", 3, -5, process.pid)
+    assert waiter.label == "sh"
     holder.release()
     assert process.stdout.readline() == "started\n"
     assert pools.use("jobs") == (3, 0)

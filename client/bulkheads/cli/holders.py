@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bulkheads.cli import options
-from bulkheads.cli.output import brief_duration, count, notice, print_json, printable, table
+from bulkheads.cli.output import brief_duration, count, notice, print_json, printable, quote_if_empty, table
 from bulkheads.cli.selection import Selection, Survey
 from bulkheads.pool.state import Claim
 from bulkheads.transport.failures import RedisFailure
@@ -24,7 +24,10 @@ _Found = tuple[str, Claim]
 @options.output_option
 @click.option("--pod", metavar="POD", help="Only this pod or host: `name` or `namespace/name`.")
 def holders(names: Sequence[str], output: str, pod: str | None, **scope: Any) -> None:
-    """List the holders, oldest first, and then the waiters in their order."""
+    """List the holders, oldest first, and then the waiters in their order.
+
+    Each has its label, or else the file and line that asked for the permit.
+    """
     selection = Selection(names, **scope)
     survey = selection.survey()
     found = _claims(selection, survey, pod)
@@ -121,7 +124,8 @@ def _rows(selection: Selection, found: Sequence[_Found], *, is_named: bool) -> l
             **({"PRIORITY": claim.priority} if ranks else {}),
             "POD": _pod_label(bulkhead, claim),
             "PID": claim.identity.pid,
-            "KEY": '""' if claim.key == "" else claim.key,
+            "KEY": quote_if_empty(claim.key),
+            "LABEL/SITE": claim.site if claim.label is None else quote_if_empty(claim.label),
         }
         for bulkhead, claim in found
     ]
@@ -147,6 +151,8 @@ def _as_json(bulkhead: str, claim: Claim) -> dict[str, object]:
         "container": claim.identity.container or None,
         "pid": claim.identity.pid,
         "key": claim.key,
+        "label": claim.label,
+        "site": claim.site,
         "weight": claim.weight,
         "priority": claim.priority,
     }

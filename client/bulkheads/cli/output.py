@@ -20,6 +20,11 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
+def quote_if_empty(text: str | None) -> str | None:
+    """An empty key is a key, and must not look like a missing cell."""
+    return '""' if text == "" else text
+
+
 def notice(text: str) -> None:
     click.echo(f"bulkheads: {printable(text)}", err=True)
 
@@ -51,6 +56,12 @@ def table(rows: Sequence[dict[str, object]], right: Collection[str] = ()) -> lis
         padded = ((cell, " " * (width - _width(cell))) for cell in cells)
         columns.append([pad + cell if is_right else cell + pad for cell, pad in padded])
     return [_GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
+
+
+def without_empty(rows: Sequence[dict[str, object]], *headings: str) -> list[dict[str, object]]:
+    """Leave out those of these columns that no row has a value in, so that the table fits a terminal."""
+    empty = [heading for heading in headings if all(row[heading] is None for row in rows)]
+    return [{heading: cell for heading, cell in row.items() if heading not in empty} for row in rows]
 
 
 def _width(text: str) -> int:

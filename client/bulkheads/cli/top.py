@@ -16,13 +16,13 @@ from typing import Any
 import click
 
 from bulkheads.cli import options
-from bulkheads.cli.output import brief_duration, count, notice, print_json, printable, table
+from bulkheads.cli.output import brief_duration, count, notice, print_json, printable, table, without_empty
 from bulkheads.cli.selection import Selection, Survey
 from bulkheads.cli.status import STATE_COLOURS, as_json, state_of, use_columns
 from bulkheads.pool.state import PoolState
 from bulkheads.transport.failures import RedisFailure
 
-_RATES = ("ADMIT/S", "REJECT/S", "WAIT", "HOLD")
+_SINCE_LAST = ("ADMIT/S", "REJECT/S", "WAIT", "HOLD")
 _BAR_WIDTH = 10
 
 
@@ -43,8 +43,8 @@ class _Frame:
 def top(names: Sequence[str], output: str, interval: float, limit: int | None, **scope: Any) -> None:
     """Watch bulkheads, busiest first, until q or Ctrl-C.
 
-    The rates, and the mean WAIT and HOLD, are since the last reading. Into a pipe or a file, it prints a
-    table or a line of JSON for each reading.
+    ADMIT/S, REJECT/S and the mean WAIT and HOLD are since the last reading. RATE is the rate that is
+    nearest to its limit. Into a pipe or a file, it prints a table or a line of JSON for each reading.
     """
     if not 0.1 <= interval <= 3600:
         raise click.BadParameter("it must be from 100ms to 1h", param_hint="--interval")
@@ -58,7 +58,7 @@ def top(names: Sequence[str], output: str, interval: float, limit: int | None, *
         if output == "json":
             print_json([as_json(pool) for pool in frame.survey.pools], indent=None)
         elif frame.rows:
-            click.echo("\n".join(table(frame.rows, _RATES)) + "\n")
+            click.echo("\n".join(table(frame.rows, _SINCE_LAST)) + "\n")
         for text in (*frame.survey.notices, *frame.survey.problems):
             notice(text)
     sys.exit(1 if frame.survey.problems else 0)
@@ -80,34 +80,47 @@ def _frames(selection: Selection, pause: Callable[[], object]) -> Iterator[_Fram
         rows = [
             {"NAME": selection.label(pool.status.name)}
             | use_columns(pool)
-            | _rates(before.get(pool.status.name), pool, now - then)
+            | _since_last(before.get(pool.status.name), pool, now - then)
+            | {"RATE": _fullest_rate(pool)}
             for pool in survey.pools
         ]
-        yield _Frame(survey, rows)
+        yield _Frame(survey, without_empty(rows, "PAUSE", "RATE"))
         before, then = {pool.status.name: pool for pool in survey.pools}, now
         pause()
 
 
 def _load(pool: PoolState) -> float:
-    return pool.status.in_use / max(pool.status.max_parallelization, 1)
+    """The part in use of its slots, or of a rate if that is more."""
+    return max([pool.status.in_use / max(pool.status.max_parallelization, 1), *_rate_loads(pool).values()])
 
 
-def _rates(before: PoolState | None, pool: PoolState, seconds: float) -> dict[str, object]:
+def _rate_loads(pool: PoolState) -> dict[str, float]:
+    return {rate.name: pool.status.rates_used[rate.name] / rate.limit for rate in pool.status.limits.rates}
+
+
+def _fullest_rate(pool: PoolState) -> str | None:
+    if not (loads := _rate_loads(pool)):
+        return None
+    name = max(loads, key=loads.__getitem__)
+    return f"{loads[name]:.0%} {name}"
+
+
+def _since_last(before: PoolState | None, pool: PoolState, seconds: float) -> dict[str, object]:
     if before is None:
-        return dict.fromkeys(_RATES)
+        return dict.fromkeys(_SINCE_LAST)
     admitted = pool.status.admitted - before.status.admitted
     rejected = pool.status.rejected - before.status.rejected
     released = pool.released - before.released
     waited, held = pool.wait_seconds - before.wait_seconds, pool.hold_seconds - before.hold_seconds
     if min(admitted, rejected, released, waited, held) < 0:  # Redis lost the pool, and its counters.
-        return dict.fromkeys(_RATES)
+        return dict.fromkeys(_SINCE_LAST)
     values = (
         f"{admitted / seconds:.1f}",
         f"{rejected / seconds:.1f}",
         brief_duration(waited / admitted) if admitted else None,
         brief_duration(held / released) if released else None,
     )
-    return dict(zip(_RATES, values, strict=True))
+    return dict(zip(_SINCE_LAST, values, strict=True))
 
 
 def _show_live(selection: Selection, interval: float) -> None:
@@ -148,13 +161,13 @@ def _screen(selection: Selection, frame: _Frame, width: int, height: int) -> Ite
 
 def _fit(rows: list[dict[str, object]], width: int) -> list[str]:
     """Shorten long names in the middle, so that they do not push the numbers off the screen."""
-    others = len(table([row | {"NAME": ""} for row in rows], _RATES)[0]) - len("NAME")
+    others = len(table([row | {"NAME": ""} for row in rows], _SINCE_LAST)[0]) - len("NAME")
     most = max(width - others, 12)
 
     def shorten(name: str) -> str:
         return name if len(name) <= most else f"{name[: (most - 1) // 2]}~{name[-(most // 2) :]}"
 
-    return table([row | {"NAME": shorten(str(row["NAME"]))} for row in rows], _RATES)
+    return table([row | {"NAME": shorten(str(row["NAME"]))} for row in rows], _SINCE_LAST)
 
 
 @contextmanager

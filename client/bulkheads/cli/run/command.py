@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import signal
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from bulkheads import Bulkhead, BulkheadError, BulkheadNotFoundError, BulkheadUnavailableError, Client
 from bulkheads.cli import options
-from bulkheads.cli.output import MISCONFIGURED, Failure
+from bulkheads.cli.output import MISCONFIGURED, Failure, brief_duration
 from bulkheads.cli.run.program import Program, check_command
 from bulkheads.cli.run.supervisor import Supervisor
+from bulkheads.spec import check_cost
 from bulkheads.waiting.call import Call
 
 REFUSED, STOPPED = 75, 76
@@ -47,6 +50,14 @@ class _CommandAfterDashes(click.Command):
 @click.option("--weight", type=int, default=1, help="The slots to take. Default: 1.")
 @click.option("--priority", type=int, default=0, help="From -1000 to 1000; higher goes first. Default: 0.")
 @click.option(
+    "--cost",
+    multiple=True,
+    callback=lambda context, parameter, given: _read_cost(given),
+    metavar="NAME=N",
+    help="What the program spends of the rate NAME. May be repeated. Default: 1 of each rate.",
+)
+@click.option("--label", metavar="TEXT", help="What `bulkheads holders` shows. Default: the program's name.")
+@click.option(
     "--grace",
     type=options.duration,
     default="10s",
@@ -70,7 +81,7 @@ def run(
 
     \b
     It exits with the program's own code, 128+N for signal N, or:
-       75  refused, so the program did not run: full, timed out, or Redis is unavailable
+       75  refused, so the program did not run: full, at a rate, paused, timed out, or Redis is unavailable
        76  the program was stopped, because its permit was ending
        78  no such bulkhead, or the Redis settings are wrong
       126  COMMAND cannot be run
@@ -83,6 +94,8 @@ def run(
     name, url = options.resolve_name(name, namespace), options.resolve_url(redis_url)
     command = context.meta["command"]
     check_command(command[0])
+    if call["label"] is None:
+        call["label"] = os.path.basename(command[0])  # Not its arguments, which may be secret.
     logging.basicConfig(format="bulkheads: %(message)s")
 
     program = Program(command)
@@ -94,7 +107,8 @@ def run(
                 supervisor.run(permit)
     except BulkheadError as error:
         is_lasting = isinstance(error, BulkheadNotFoundError) or getattr(error, "misconfigured", False)
-        raise Failure(str(error), exit_code=MISCONFIGURED if is_lasting else REFUSED) from None
+        advice = f"; try again in {brief_duration(error.retry_after)}" if error.retry_after else ""
+        raise Failure(f"{error}{advice}", exit_code=MISCONFIGURED if is_lasting else REFUSED) from None
 
     code = program.returncode
     assert code is not None
@@ -103,6 +117,23 @@ def run(
     if code == -signal.SIGINT and program.terminal is not None:
         _share_interrupt(with_group=program.had_terminal and signal.SIGINT not in supervisor.passed_on)
     sys.exit(code if code >= 0 else 128 - code)
+
+
+def _read_cost(given: Sequence[str]) -> dict[str, int]:
+    cost = {}
+    for each in given:
+        name, _, amount = each.partition("=")
+        if not re.fullmatch(r"-?[0-9]{1,30}", amount):
+            raise click.BadParameter(
+                f"give a rate's name and a whole number, as in tokens=1200, not {each!r:.80}"
+            )
+        if name in cost:
+            raise click.BadParameter(f"the rate {name!r:.80} is named more than once")
+        cost[name] = int(amount)
+    try:
+        return check_cost(cost)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _share_interrupt(*, with_group: bool) -> None:
