@@ -14,7 +14,7 @@ __all__ = ["Hook", "Outcome", "add_hook", "emit", "reason_of", "remove_hook"]
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """How one call ended. It never holds the call's key or arguments."""
+    """How one call ended. It never holds the call's key, label or arguments."""
 
     bulkhead: str
     result: Literal["ran", "refused", "cancelled", "deferred"]

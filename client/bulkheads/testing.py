@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Self, Unpack
 
@@ -16,15 +16,40 @@ from bulkheads.errors import BulkheadNotFoundError, BulkheadUnavailableError, Re
 from bulkheads.local.gate import LocalGate
 from bulkheads.local.rules import LocalPool
 from bulkheads.runtime.threads import notifier
-from bulkheads.spec import Limits, split_name
+from bulkheads.spec import Duration, Limits, check_seconds, split_name
 from bulkheads.status import Status
 from bulkheads.waiting.instant_gate import InstantGate
 from bulkheads.waiting.ticket import DONE, NEW, UNCOUNTED, Gate, Ticket
 
-__all__ = ["StandIn", "StandIns"]
+__all__ = ["Overload", "SeenCall", "StandIn", "StandIns"]
 
 _CALLBACK_TIMEOUT = 5.0
 _OUTAGE = "the test has made Redis unavailable"
+_TIMED_REASONS = (Reason.RATE, Reason.KEY_RATE, Reason.PAUSED)
+_USUAL_RETRY_AFTER = 1.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SeenCall:
+    """A call that a stand-in was asked to admit, with its options."""
+
+    key: str | None
+    weight: int
+    priority: int
+    cost: Mapping[str, int]
+    label: str | None
+    settled: Mapping[str, int] | None
+    """What it really cost, if its caller has said."""
+
+
+@dataclass(frozen=True, slots=True)
+class Overload:
+    """A report that was made with `permit.overloaded()`."""
+
+    retry_after: float = 0.0
+    """The seconds that it asked for, or 0."""
+    key: str | None = None
+    """The call's key, if it was only for that one."""
 
 
 class StandIns:
@@ -121,12 +146,39 @@ class StandIn(LocalBulkhead):
         self._pool = _StagedPool(name, Limits(0))
         self._local_gate = LocalGate(self._pool)
 
-    def full(self, reason: Reason | str | None = None) -> AbstractContextManager[None]:
+    @property
+    def calls(self) -> list[SeenCall]:
+        """Every call so far, refused ones too, in the order of their arrival."""
+        return [
+            SeenCall(
+                key=ticket.call.key,
+                weight=ticket.call.weight,
+                priority=ticket.call.priority,
+                cost=dict(ticket.call.cost),
+                label=ticket.call.label,
+                settled=ticket.settled,
+            )
+            for ticket in list(self._pool.seen)
+        ]
+
+    @property
+    def overloads(self) -> list[Overload]:
+        """Every report of overload so far."""
+        return list(self._pool.overloads)
+
+    def full(
+        self, reason: Reason | str | None = None, *, retry_after: Duration | None = None
+    ) -> AbstractContextManager[None]:
         """In this block, every slot and queue place is taken, so arrivals are rejected at once.
 
         `reason` picks another rejection: "timeout" gives BulkheadTimeoutError without the wait.
+        `retry_after` is the error's. Left out, it is 1 s for a rate or a pause, and otherwise None.
         """
-        return self._staged(is_full=True, reason=None if reason is None else Reason(reason))
+        reason = None if reason is None else Reason(reason)
+        if retry_after is None and reason in _TIMED_REASONS:
+            retry_after = _USUAL_RETRY_AFTER
+        seconds = None if retry_after is None else check_seconds("retry_after", retry_after)
+        return self._staged(is_full=True, reason=reason, retry_after=seconds)
 
     def unavailable(self, *, misconfigured: bool = False) -> AbstractContextManager[None]:
         """In this block, Redis is down: `when_unavailable` decides arrivals, and the rest stay as they are.
@@ -159,11 +211,14 @@ class StandIn(LocalBulkhead):
 class _StagedPool(LocalPool):
     is_full = is_down = misconfigured = False
     reason: Reason | None = None
+    retry_after: float | None = None
 
     def __init__(self, name: str, limits: Limits) -> None:
         super().__init__(name, limits)
         self._held: list[Ticket] = []
         """The calls that wait for an outage to end."""
+        self.seen: dict[Ticket, None] = {}
+        self.overloads: list[Overload] = []
 
     def stage(self, faults: dict[str, object]) -> None:
         vars(self).update(faults)
@@ -177,6 +232,7 @@ class _StagedPool(LocalPool):
 
     def arrive(self, ticket: Ticket) -> None:
         call, observes = ticket.call, self.limits.mode == "Observe"
+        self.seen[ticket] = None
         if self.is_down:
             self._arrive_in_outage(ticket, observes)
         elif not self.is_full:
@@ -188,6 +244,12 @@ class _StagedPool(LocalPool):
         else:
             full = Reason.KEY_FULL if call.weight > self._key_room(call) else Reason.FULL
             self._refuse(ticket, self.reason or self._never_fits(call) or self._sheds(call) or full)
+            if ticket.error and self.retry_after:
+                ticket.error.retry_after = self.retry_after
+
+    def pause(self, key: str | None, seconds: float) -> None:
+        self.overloads.append(Overload(seconds, key))
+        super().pause(key, seconds)
 
     def revoke_all(self, revoked: list[Ticket]) -> None:
         revoked += self.holders()
@@ -200,6 +262,8 @@ class _StagedPool(LocalPool):
             raise self._unavailable()
         if not self.is_full:
             return real
+        if self.reason in _TIMED_REASONS:
+            return replace(real, paused_for=self.retry_after or 0.0) if self.reason is Reason.PAUSED else real
         in_use = max(real.in_use, real.max_parallelization)
         queued = max(real.queued, real.max_queueing if real.limits.mode == "Enforce" else 0)
         return replace(real, in_use=in_use, queued=queued, peak_in_use=max(real.peak_in_use, in_use))

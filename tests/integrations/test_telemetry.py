@@ -13,7 +13,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client import CollectorRegistry, generate_latest
 
-from bulkheads import Bulkhead, BulkheadError, Client, LocalBulkhead, telemetry
+from bulkheads import Bulkhead, BulkheadError, Client, LocalBulkhead, PerKey, Rate, telemetry
 from bulkheads.integrations.opentelemetry import OpenTelemetryHook
 from bulkheads.integrations.prometheus import PrometheusHook
 from tests.support.waiting import wait_until, wait_until_async
@@ -68,6 +68,19 @@ def test_refusals_give_their_reason_and_their_wait(bulkhead, outcomes):
         refuse(bulkhead, weight=2)
     assert endings(outcomes) == [("refused", "timeout"), ("refused", "too_heavy"), ("ran", None)]
     assert (outcomes[0].wait >= 0.05, outcomes[0].hold) == (True, None)
+
+
+@pytest.mark.parametrize("kind", ["redis", "local"])
+def test_rates_and_pauses_give_their_reasons_and_no_label(pools, outcomes, kind):
+    limits = {"rates": [Rate("tokens", 10, 3600, 10)], "per_key": PerKey(rates=[Rate("calls", 1, 3600)])}
+    bulkhead = pools.create("calls", 5, **limits) if kind == "redis" else LocalBulkhead(5, **limits)
+    with bulkhead.acquire(key="a", label="secret") as permit:
+        refuse(bulkhead, cost={"tokens": 10})
+        refuse(bulkhead, key="a")
+        permit.overloaded(retry_after=60)
+        refuse(bulkhead)
+    assert [outcome.reason for outcome in outcomes] == ["rate", "key_rate", "paused", None]
+    assert "secret" not in repr(outcomes)
 
 
 def test_a_cancelled_waiter_and_a_cancelled_holder_each_give_one_record(bulkhead, outcomes):

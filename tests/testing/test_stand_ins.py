@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +18,13 @@ from bulkheads import (
     BulkheadRejectedError,
     BulkheadTimeoutError,
     BulkheadUnavailableError,
+    KeyOverride,
     Limits,
     LocalBulkhead,
     PerKey,
+    Rate,
 )
-from bulkheads.testing import StandIns
+from bulkheads.testing import Overload, SeenCall, StandIns
 from tests.support.pools import Pools
 from tests.support.waiting import wait_until
 
@@ -85,6 +88,74 @@ def test_full_is_like_a_pool_that_is_full(pools, limits, call):
         real = observe("a", pools.client, **call)
     with declared_like(pools, "a", 2, **limits) as stand_in, stand_in.full():
         assert observe("a", pools.client, **call) == real
+
+
+HOURLY = [Rate("requests", 1, 3600)]
+
+
+@pytest.mark.parametrize(
+    ("reason", "limits"),
+    [
+        ("rate", {"rates": HOURLY}),
+        ("key_rate", {"per_key": PerKey(rates=HOURLY)}),
+        ("paused", {"max_pause": 3600}),
+    ],
+)
+def test_a_rate_or_a_pause_is_like_a_pools_whether_it_is_staged_or_brought_about(pools, reason, limits):
+    def seen_after_one_call(bulkhead):
+        with bulkhead.permit(key="acme") as permit:
+            if reason == "paused":
+                permit.overloaded(retry_after=3600)
+        return seen()
+
+    def seen():
+        *calls, status = observe("a", pools.client, key="acme")
+        for _, details, _ in calls:
+            assert (details["reason"], details.pop("retry_after")) == (reason, pytest.approx(3600, abs=60))
+        return calls, status, Bulkhead("a", client=pools.client).status().paused_for > 0
+
+    real = seen_after_one_call(pools.create("a", 2, **limits))
+    with declared_like(pools, "a", 2, **limits) as stand_in:
+        with stand_in.full(reason, retry_after=3600):
+            assert seen() == real
+        assert seen_after_one_call(stand_in) == real
+
+
+def test_only_a_staged_rate_or_pause_has_a_retry_after_by_default(stand_ins):
+    stand_in = stand_ins.declare("payments", 1)
+    for reason, retry_after in {"rate": 1, "paused": 1, "timeout": None, None: None}.items():
+        with stand_in.full(reason), pytest.raises(BulkheadRejectedError) as caught:
+            payments.acquire()
+        assert caught.value.retry_after == retry_after
+
+
+def test_it_keeps_each_calls_options_what_it_settled_and_each_overload(stand_ins):
+    stand_in = stand_ins.declare("payments", 2, rates=[Rate("tokens", 5000, 3600, 5000)], max_pause=0)
+    with payments.permit(key=7, weight=2, priority=3, cost={"tokens": 1000}, label="order-1") as permit:
+        permit.overloaded()
+        permit.overloaded(retry_after=30, scope="key")
+        with pytest.raises(BulkheadRejectedError):
+            payments.acquire()
+    permit.settle({"tokens": 300})
+    assert stand_in.calls == [
+        SeenCall(
+            key="7", weight=2, priority=3, cost={"tokens": 1000}, label="order-1", settled={"tokens": 300}
+        ),
+        SeenCall(key=None, weight=1, priority=0, cost={}, label=None, settled=None),
+    ]
+    assert stand_in.overloads == [Overload(), Overload(30, "7")]
+    assert payments.status().rates_used == {"tokens": 300}
+
+
+def test_it_takes_every_field_of_the_documented_resource(stand_ins, tmp_path):
+    page = (EXAMPLES.parent / "docs" / "resource.md").read_text()
+    (tmp_path / "in.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    stand_ins.load(tmp_path)
+    per_key = PerKey(2, 5, [Rate("requests", 5, 1)], [KeyOverride("premium", 6, share=3)])
+    rates = [Rate("requests", 600, 60), Rate("tokens", 60000, 60, 5000)]
+    limits = {"max_hold": 600, "rates": rates, "order": "FairShare", "per_key": per_key}
+    assert payments.status().limits == Limits(10, 20, **limits)
+    assert stand_ins.declare("other", 10, 20, **limits).status().limits == payments.status().limits
 
 
 @pytest.mark.parametrize("mode", ["Enforce", "Observe"])
