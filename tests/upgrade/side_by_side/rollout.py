@@ -54,9 +54,12 @@ class Rollout(BaseRig):
             self._stop_worker(worker)
             self._work_through_a_resize()
 
+    def start_new_operator(self):
+        self._start_operator(NEW, self._stack)
+
     def upgrade_operator(self):
         old = self.operators[-1]
-        self._start_operator(NEW, self._stack)
+        self.start_new_operator()
         self._work_through_a_resize()
         old.check()
         old.stop()

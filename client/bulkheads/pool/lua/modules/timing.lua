@@ -18,7 +18,8 @@ end
 
 -- The same for those of its key. `use` is the key's record.
 local function in_key(ticket, use, is_waiter)
-  local paused_until = pause_end(use)
+  -- Version 0.1 sends neither of these. Its process would not call to wake its waiter when the pause ends.
+  local paused_until = (ticket.site or ticket.label) and pause_end(use) or 0
   local last_pause_end = math.max(paused_until, pause_end(totals))
   local ready = spec.rateNames and require('rates').key_ready_at(ticket, use, last_pause_end, is_waiter) or 0
   return math.max(ready, paused_until), paused_until > microseconds and 'paused' or 'key_rate'
