@@ -1,5 +1,6 @@
 """A concurrency limit that holds across all pods, and is resized live as a Kubernetes resource."""
 
+from bulkheads.api.all_of import all_of
 from bulkheads.api.bulkhead import Bulkhead
 from bulkheads.api.client import Client
 from bulkheads.api.limiter import Limiter
@@ -33,5 +34,6 @@ __all__ = [
     "Rate",
     "Reason",
     "Status",
+    "all_of",
     "current_permit",
 ]

@@ -10,11 +10,13 @@ from functools import partial
 from sys import _getframe
 from threading import get_ident
 from time import monotonic
+from types import FrameType
 from typing import Any, Literal, NoReturn, Self
 
 from bulkheads.api import blocks, reports
 from bulkheads.api.leaks import PermitReference, on_dropped
 from bulkheads.api.policy import PermitSource
+from bulkheads.errors import BulkheadError, BulkheadUnavailableError
 from bulkheads.runtime.threads import notifier
 from bulkheads.spec import Duration, check_choice, check_cost, check_seconds
 from bulkheads.telemetry import hooks
@@ -22,6 +24,9 @@ from bulkheads.waiting.call import Call
 from bulkheads.waiting.signals import Signal
 from bulkheads.waiting.sites import Site
 from bulkheads.waiting.ticket import HOLDING, UNCOUNTED, Gate, Ticket
+
+# A body that begins within so many seconds of its grant is no later than any call's may be.
+_LATE = 0.02
 
 
 def current_permit() -> Permit | None:
@@ -210,13 +215,14 @@ class Permit:
         ticket.holder = None
         if gate:
             return self._enter_gate(gate, outer, ticket)
+        raise self._refusal(ticket)
+
+    def _refusal(self, ticket: Ticket) -> BulkheadError:
         error, ticket.error = ticket.error, None
+        assert error
         error.context, error.key = self._call.context, self._call.key
         reports.report_refusal(self._source, ticket, error)
-        try:
-            raise error
-        finally:
-            del error  # Its traceback holds this frame.
+        return error
 
     def _give_up(self) -> None:
         self._close_block()
@@ -224,6 +230,33 @@ class Permit:
             self._leave(ticket, may_wait=False)
             if hooks:
                 reports.report_cancellation(self._source, ticket)
+
+    # Holding it while its caller waits for other permits, in `all_of`.
+
+    def _postpone_body(self) -> None:
+        """If it is given back before its body begins, it costs nothing."""
+        self._has_run = False
+        if ticket := self._ticket:
+            ticket.settled = dict.fromkeys(ticket.gate.rate_names, 0)
+
+    def _check_still_held(self) -> None:
+        if not ((ticket := self._ticket) and ticket.holder):
+            raise RuntimeError("the permit was released while its caller waited for another")
+        if self.lost:
+            cause = "its permit was lost while the call waited for another"
+            self._leave(ticket, may_wait=False)
+            ticket.error = BulkheadUnavailableError(self._source.name, cause)
+            raise self._refusal(ticket)
+
+    def _begin_postponed_body(self, frame: FrameType) -> None:
+        ticket = self._ticket
+        assert ticket
+        self._block = blocks.open_block(ticket, self._owner, blocks.enclosing(self._owner), frame)
+        ticket.settled, ticket.postponed, self._has_run = None, monotonic() - ticket.since, True
+        if ticket.postponed > _LATE and (names := ticket.gate.rate_names):
+            # The dependency counts the call from now, so charge it again, and then refund the first charge.
+            ticket.gate.settle_late(ticket, {name: 2 * self._call.cost.get(name, 1) for name in names})
+            ticket.gate.settle_late(ticket, dict.fromkeys(names, 0))
 
     # Giving it back.
 

@@ -14,7 +14,8 @@ from bulkheads.waiting.ticket import UNCOUNTED, Ticket
 
 def report_run(source: PermitSource, ticket: Ticket) -> None:
     reason = "lost" if ticket.lost else "uncounted" if ticket.state is UNCOUNTED else None
-    emit(Outcome(source.name, "ran", reason, ticket.since - ticket.arrived, monotonic() - ticket.since))
+    began = ticket.since + ticket.postponed
+    emit(Outcome(source.name, "ran", reason, began - ticket.arrived, monotonic() - began))
 
 
 def report_cancellation(source: PermitSource, ticket: Ticket) -> None:

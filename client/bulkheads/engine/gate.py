@@ -36,6 +36,15 @@ class RedisGate:
     def is_idle(self) -> bool:
         return self._session not in self._engine.active
 
+    @property
+    def address(self) -> str:
+        """That of its Redis."""
+        return str(self._engine.network.topology)
+
+    @property
+    def rate_names(self) -> frozenset[str]:
+        return self._ledger.codec.rate_names
+
     def enter(self, ticket: Ticket) -> None:
         self._session.arrivals.append(ticket)
 

@@ -54,6 +54,10 @@ class LocalGate:
     def limits(self) -> Limits:
         return self.pool.limits
 
+    @property
+    def rate_names(self) -> frozenset[str]:
+        return self.pool.rate_names
+
     def run(self, step: Callable[[T], None], argument: T) -> None:
         process.check()
         pool = self.pool

@@ -80,6 +80,10 @@ class LocalPool:
         if self._queue.waiters:
             self._serve_waiters()
 
+    @property
+    def rate_names(self) -> frozenset[str]:
+        return self._timing.rate_names
+
     def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
         self._timing.advance(self.clock())
         self._settle(ticket, real)

@@ -149,7 +149,7 @@ class SessionCodec:
         self._fields: list[bytes] = []
         self._revision = b"0"
         self._identity: Identity | None = None
-        self._rate_names: frozenset[str] = frozenset()
+        self.rate_names: frozenset[str] = frozenset()
         self._unknown_rates = UnknownRates(name)
 
     @property
@@ -165,7 +165,7 @@ class SessionCodec:
         return [self.channel, prefix_of(self._name) + b"host:" + host.encode()] if host else [self.channel]
 
     def check_rate_names(self, cost: Mapping[str, int]) -> None:
-        self._unknown_rates.warn_once(cost, self._rate_names)
+        self._unknown_rates.warn_once(cost, self.rate_names)
 
     def id_of(self, ticket: Ticket) -> str:
         """As list_tickets.lua spells it."""
@@ -232,7 +232,7 @@ class SessionCodec:
         if reply.spec:
             spec = json.loads(reply.spec)
             self.limits, self.lease = decode_limits(spec), reply.lease / 1000
-            self._rate_names = decode_rate_names(spec)
+            self.rate_names = decode_rate_names(spec)
             self._revision = b"%d" % reply.revision
         return reply
 

@@ -15,6 +15,8 @@ from bulkheads.waiting.ticket import DONE, UNCOUNTED, Ticket
 class InstantGate:
     """It refuses each call with a new `make_error()`, or without that lets each run uncounted."""
 
+    rate_names: frozenset[str] = frozenset()
+
     def __init__(self, name: str, make_error: Callable[[], BulkheadError] | None = None) -> None:
         self.name = name
         self._make_error = make_error

@@ -51,6 +51,7 @@ class Ticket(Signal):
         "index",
         "lost",
         "order",
+        "postponed",
         "settled",
         "since",
         "site",
@@ -83,6 +84,8 @@ class Ticket(Signal):
         """When its cost was charged, in microseconds on its pool's clock. It is 0 where that is not known."""
         self.held_until = 0.0
         """When the rate or the pause that held it back as it arrived would let it in."""
+        self.postponed = 0.0
+        """The seconds between its grant and its body, in which `all_of` waited for other permits."""
         self.order = 0
         """Its place in the queue. A call that never had to wait is ahead of all that did."""
 
@@ -107,6 +110,10 @@ class Gate(Protocol):
     """Decides tickets. A caller enters, waits for the answer, claims the grant, runs, and leaves."""
 
     name: str
+
+    @property
+    def rate_names(self) -> frozenset[str]:
+        """The names of its rates and of its keys' rates, as far as it has heard."""
 
     def enter(self, ticket: Ticket) -> None:
         """Take a new ticket, or one that could not be claimed. If it has its answer, its signal is set."""
