@@ -10,7 +10,7 @@ from functools import partial
 from typing import Self, Unpack
 
 from bulkheads.api import backends
-from bulkheads.api.client import NAMESPACE_VARIABLE, default_namespace
+from bulkheads.api.client import declared_name, default_namespace
 from bulkheads.api.local_bulkhead import LocalBulkhead, LocalLimits
 from bulkheads.errors import BulkheadNotFoundError, BulkheadUnavailableError, Reason
 from bulkheads.local.gate import LocalGate
@@ -106,14 +106,8 @@ class StandIns:
         return stand_in
 
     def _find(self, name: str) -> StandIn | None:
-        if name in self._declared:
-            return self._declared[name]
-        namespace, _, short_name = name.partition("/")
-        if os.environ.get(NAMESPACE_VARIABLE, "").strip() or namespace != default_namespace():
-            return None
-        # The YAML says `namespace: shop` and the code says only "payments", because its pod runs in shop.
-        namesakes = [each for each in self._declared.values() if each.name.endswith(f"/{short_name}")]
-        return namesakes[0] if len(namesakes) == 1 else None
+        declared = declared_name(name, self._declared)
+        return self._declared[declared] if declared else None
 
     def _describe(self) -> str:
         return f"This test has declared: {', '.join(self._declared) or 'nothing'}. Use declare() or load()."

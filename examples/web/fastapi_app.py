@@ -2,23 +2,13 @@
 
 import asyncio
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI
 from fastapi.responses import StreamingResponse
 
-from bulkheads import Bulkhead
-from bulkheads.integrations.asgi import BulkheadMiddleware, Limit
-
-reports = Bulkhead("reports")
-
-
-def choose(scope):
-    if scope["path"] == "/healthz":
-        return None
-    return Limit(reports, key=Request(scope).headers.get("x-tenant", "anonymous"), timeout=5)
-
+from bulkheads.integrations.fastapi import limit
 
 app = FastAPI()
-app.add_middleware(BulkheadMiddleware, bulkhead=choose)
+per_tenant = limit("reports", key=lambda request: request.headers.get("x-tenant", "anonymous"), timeout=5)
 
 
 @app.get("/healthz")
@@ -26,7 +16,7 @@ async def health():
     return "ok"
 
 
-@app.get("/report")
+@app.get("/report", dependencies=[Depends(per_tenant)])
 async def report():
     async def rows():
         for number in range(5):

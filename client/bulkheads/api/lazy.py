@@ -12,10 +12,9 @@ from functools import lru_cache
 from types import CoroutineType
 from typing import Any, NoReturn
 
-from bulkheads.api import blocks
 from bulkheads.api.arguments import Function
 from bulkheads.api.permit import Permit
-from bulkheads.api.steps import enter_step, limit_async_generator, limit_generator
+from bulkheads.api.steps import inside, limit_async_generator, limit_generator
 
 
 class Lazy(Enum):
@@ -119,11 +118,10 @@ async def await_under(function: Function, work: Coroutine[Any, Any, Any], permit
 
 async def _await_with_kept(function: Function, work: Coroutine[Any, Any, Any], permit: GuardPermit) -> Any:
     permit.is_kept = False
-    step = enter_step(permit)
     try:
-        return cover(function, await work, permit)
+        with inside(permit):
+            return cover(function, await work, permit)
     finally:
-        blocks.close_block(step)
         await permit.__aexit__(None, None, None)
 
 

@@ -13,7 +13,7 @@ from time import monotonic
 from types import FrameType
 from typing import Any, Literal, NoReturn, Self
 
-from bulkheads.api import blocks, reports
+from bulkheads.api import blocked_loops, blocks, reports
 from bulkheads.api.leaks import PermitReference, on_dropped
 from bulkheads.api.policy import PermitSource
 from bulkheads.errors import BulkheadError, BulkheadUnavailableError
@@ -149,7 +149,7 @@ class Permit:
             outer = blocks.enclosing(owner)
             ticket = self._enter_gate(self._source._gate(), outer)
             while True:
-                if not (ticket.is_set or ticket.gate.wait(ticket)):
+                if not (ticket.is_set or (blocked_loops.wait(ticket) if loop else ticket.gate.wait(ticket))):
                     raise RuntimeError("a permit cannot be taken in a signal handler or a finalizer")
                 if ticket.gate.claim(ticket) and ticket.holder:
                     break

@@ -34,9 +34,12 @@ _is_exiting = False
 
 class RedisBackend:
     def __init__(self, topology: Topology) -> None:
-        self.topology = topology
+        self.target = topology
         self._start_afresh()
         _backends.add(self)
+
+    def __str__(self) -> str:
+        return f"Redis {self.target}"
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()
@@ -65,7 +68,7 @@ class RedisBackend:
 
     def status(self, name: str) -> Status:
         with self._lock:
-            admin = self._admin = self._admin or PoolAdmin(self.topology)
+            admin = self._admin = self._admin or PoolAdmin(self.target)
         try:
             pool = admin.inspect(name)
         except RedisFailure as failure:
@@ -87,7 +90,7 @@ class RedisBackend:
             admin.close()
 
     def _new_engine(self) -> Engine:
-        engine = self._engine = Engine(self.topology.fresh())
+        engine = self._engine = Engine(self.target.fresh())
         _engines.add(engine)
         weakref.finalize(self, _close_if_open, weakref.ref(engine)).atexit = False
         _watch_multiprocessing_exit()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from bulkheads.api import abandoned, blocks
@@ -15,6 +16,16 @@ def enter_step(permit: Permit) -> blocks.OpenBlock:
     """Make the running code a block of a permit that is already held. Close it before any `yield`."""
     owner = blocks.current_owner()
     return blocks.open_block(_ticket_of(permit), owner, blocks.enclosing(owner), None)
+
+
+@contextmanager
+def inside(permit: Permit) -> Iterator[None]:
+    """`enter_step` as a `with` block, for where a microsecond does not matter."""
+    step = enter_step(permit)
+    try:
+        yield
+    finally:
+        blocks.close_block(step)
 
 
 def limit_generator(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from http import HTTPStatus
+from inspect import iscoroutinefunction
 from time import monotonic
 from typing import NamedTuple, TypeVar
 
@@ -39,9 +40,11 @@ class Answer(NamedTuple):
         return content | self.advice
 
 
-def check_on_refused(on_refused: F) -> F:
+def check_on_refused(on_refused: F, *, may_be_async: bool = False) -> F:
     if on_refused is not None and not callable(on_refused):
         raise TypeError(f"on_refused must be a function, not {on_refused!r:.60}")
+    if iscoroutinefunction(on_refused) and not may_be_async:
+        raise TypeError(f"on_refused must be a plain function, and {on_refused!r:.60} is async")
     return on_refused
 
 

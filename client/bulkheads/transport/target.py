@@ -18,6 +18,7 @@ from bulkheads.transport.url_file import UrlFileTopology
 
 URL_VARIABLE = "BULKHEADS_REDIS_URL"
 URL_FILE_VARIABLE = "BULKHEADS_REDIS_URL_FILE"
+LOCAL_SCHEME = "local:"
 
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster")
 _URL_OPTIONS = {"db", "username", "password", "client_name"}
@@ -100,6 +101,8 @@ def _malformed(problem: str) -> ValueError:
 
 
 def _from_url(url: str) -> Topology:
+    if url.startswith(LOCAL_SCHEME):
+        raise ValueError(f"a {LOCAL_SCHEME} URL keeps its limits inside one process: give a Redis URL here")
     scheme, separator, rest = url.partition("://")
     scheme = re.sub("^valkey", "redis", scheme)
     if not separator or scheme not in _SCHEMES:

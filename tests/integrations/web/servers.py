@@ -1,4 +1,4 @@
-"""uvicorn and gunicorn as child processes, and a client whose socket a test controls."""
+"""uvicorn, gunicorn and uWSGI as child processes, and a client whose socket a test controls."""
 
 import http.client
 import socket
@@ -18,6 +18,14 @@ def uvicorn(app, port):
 
 def gunicorn(app, port):
     return ["gunicorn", app, "--bind", f"{HOST}:{port}", "--preload", "--workers", "2", "--threads", "8"]
+
+
+def uwsgi(app, port):
+    return [
+        *("uwsgi", "--http-socket", f"{HOST}:{port}", "--module", app, "--virtualenv", sys.prefix),
+        *("--master", "--processes", "2", "--threads", "8", "--need-app", "--disable-logging"),
+        *("--die-on-term", "--no-orphans", "--reload-mercy", "2", "--worker-reload-mercy", "2"),
+    ]
 
 
 class Site:
@@ -59,7 +67,8 @@ def drop(connection):
 def serving(server, app, directory, env, app_directory=ROOT):
     with reserved_port() as port:
         site = Site(port)
-        command = [sys.executable, "-m", *server(app, port)]
+        program, *arguments = server(app, port)
+        command = [Path(sys.executable).with_name(program), *arguments]
         # gunicorn keeps a control socket under HOME.
         env = {**env, "PYTHONPATH": str(app_directory), "HOME": str(directory), "XDG_RUNTIME_DIR": ""}
         with Process("server", command, directory, env=env, is_ready=site.is_up) as site.process:

@@ -6,7 +6,10 @@ import math
 from wsgiref.util import FileWrapper, setup_testing_defaults
 from wsgiref.validate import validator
 
+import httpx
 import pytest
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 
 from bulkheads import LocalBulkhead, Reason, current_permit
 from bulkheads.integrations import asgi, wsgi
@@ -286,3 +289,20 @@ def test_retry_after_is_the_errors_own_if_it_has_one(kind):
     bulkhead = LocalBulkhead(0, on_rejected=lambda error: setattr(error, "retry_after", 11.2))
     assert call_through(kind, bulkhead, retry_after=3) == (503, "12")
     assert call_through(kind, LocalBulkhead(0), retry_after=3) == (503, "3")
+
+
+def test_the_503_has_cors_headers_and_preflights_pass_in_the_documented_order():
+    app = FastAPI()
+    app.add_middleware(asgi.BulkheadMiddleware, bulkhead=LocalBulkhead(0))
+    app.add_middleware(CORSMiddleware, allow_origins=["https://shop.example"])
+
+    async def main():
+        transport, origin = httpx.ASGITransport(app), {"Origin": "https://shop.example"}
+        async with httpx.AsyncClient(transport=transport, base_url="http://app", headers=origin) as client:
+            return await client.get("/"), await client.options(
+                "/", headers={"Access-Control-Request-Method": "GET"}
+            )
+
+    refusal, preflight = asyncio.run(main())
+    assert (refusal.status_code, preflight.status_code) == (503, 200)
+    assert refusal.headers["Access-Control-Allow-Origin"] == "https://shop.example"

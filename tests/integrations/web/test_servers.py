@@ -263,7 +263,14 @@ def test_a_queued_websocket_may_leave_or_wait_for_its_turn(site, pools, web):
     assert stayer.getresponse().status == 101
 
 
-@pytest.mark.parametrize(("server", "app"), [(uvicorn, "fastapi_app:app"), (gunicorn, "flask_app:app")])
+@pytest.mark.parametrize(
+    ("server", "app"),
+    [
+        (uvicorn, "fastapi_app:app"),
+        (gunicorn, "flask_app:app"),
+        pytest.param(gunicorn, "django_app:app", marks=pytest.mark.long),
+    ],
+)
 def test_the_examples_limit_each_tenant(server, app, pools, tmp_path):
     examples = ROOT / "examples" / "web"
     limits = Limits.from_spec(yaml.safe_load((examples / "bulkhead.yaml").read_text())["spec"])
