@@ -5,7 +5,9 @@ import math
 import pytest
 from hypothesis.stateful import initialize, rule
 
+from bulkheads import Limits, Rate
 from bulkheads.local.rules import LocalPool
+from bulkheads.waiting.call import Call
 from bulkheads.waiting.ticket import HOLDING
 from tests.model.history import (
     CALLS,
@@ -130,6 +132,20 @@ class CalmWithRates(Calm):
         self.local.pause(key, seconds)
 
 
-@pytest.mark.parametrize("history", [Calm, CalmWithRates])
-def test_a_pool_decides_as_a_local_bulkhead_does(shared_redis, history):
-    run_histories(history, shared_redis.url, histories=20, rules=8)
+class CalmWithSettledShares(CalmWithRates):
+    """A rate is always scarce. One key floods, and the others' calls come and go, and mostly cost less."""
+
+    def draw_limits(self, dice):
+        return Limits(5, 30, order="FairShare", rates=[Rate("tokens", 300, 2.0)])
+
+    def draw_steps(self, dice):
+        self.calls = [Call(key=key, timeout=math.inf, cost={"tokens": 30}) for key in "aaabcd"]
+        return {self.arrive: 10, self.finish_a_body: 20, self.wait: 5}
+
+    def wait(self, dice):
+        self.pass_time(0.2)
+
+
+@pytest.mark.parametrize(("history", "count"), [(Calm, 20), (CalmWithRates, 20), (CalmWithSettledShares, 4)])
+def test_a_pool_decides_as_a_local_bulkhead_does(shared_redis, history, count):
+    run_histories(history, shared_redis.url, histories=count, rules=8)

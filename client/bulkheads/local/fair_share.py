@@ -82,6 +82,9 @@ class FairQueue(Queue):
         if not self.waiters:
             turns.served = turns.clock = turns.furthest
         use, turn = self.use_of(ticket.call), turns.of_key.get(key)
+        if not use.waiters and turn and turn.number > turns.clock:
+            turn.number, turn.owed = turn.number + turn.owed / self.key_limits[key].share, 0.0
+            turns.furthest = max(turns.furthest, turn.number)
         if not use.waiters and not (turn and turn.number > turns.clock):
             self._begin_waiting(key, use)
         super().add(ticket)

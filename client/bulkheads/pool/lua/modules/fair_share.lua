@@ -40,6 +40,11 @@ end
 
 local function begin_waiting(fair, key, use)
   local turn = turn_of(use)
+  if turn and turn > fair.clock and use.owed then
+    -- Its turn was set by an estimate. It would otherwise wait for what `settle` has since given back.
+    turn, use.owed = turn + use.owed / share_of(key), nil
+    set_turn(fair, use, turn)
+  end
   if turn and turn > fair.clock then return end
   -- One that holds slots has just had a turn.
   use.is_newcomer, use.owed = use.in_use == 0 or fair.bottleneck ~= nil or nil, nil
