@@ -217,6 +217,8 @@ spec:
                       x-kubernetes-list-map-keys: [key]
                       items:
                         type: object
+                        # With an owner for each field, every write of the status would cost three times as much.
+                        x-kubernetes-map-type: atomic
                         required: [key]
                         properties:
                           key:

@@ -1,14 +1,16 @@
 """The decisions that a real cluster is slow to provoke, and the spec's agreement with the CRD."""
 
+import json
 from dataclasses import replace
 from typing import get_args
 
 import pytest
 import yaml
 
-from bulkheads import Limits, spec
+from bulkheads import KeyOverride, Limits, PerKey, spec
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin
 from bulkheads.pool.identity import Identity
+from bulkheads.pool.scripts import keys_of
 from bulkheads.pool.state import Process
 from bulkheads_operator.decisions.events import events_for
 from bulkheads_operator.decisions.formats import condition, fit_message
@@ -128,6 +130,22 @@ def test_a_pool_that_was_just_written_needs_no_repair(pool_of, duration):
         perKey={"maxParallelization": 0, "overrides": [{"key": "\0/\u00e9\U0001f600", "rates": rates}]},
     )
     assert plan_enforcement(OWNER, bulkhead, pool_of(bulkhead), pool_was_seen=True) is None
+
+
+def test_overrides_that_were_read_before_hide_no_edit_and_no_altered_spec(pools, shared_redis):
+    pools.create("llm", 1, per_key=PerKey(1, overrides=[KeyOverride("a", share=2)]))
+    first = pools.inspect("llm").status.limits
+    assert pools.inspect("llm").status.limits is first
+    edited = PerKey(1, overrides=[KeyOverride("a", share=3)])
+    with PoolAdmin(shared_redis.url) as other:
+        pool = other.inspect(f"{pools.namespace}/llm")
+        other.write(Change(pool.status.name, Limits(1, per_key=edited), revision=pool.revision))
+    assert pools.inspect("llm").status.limits.per_key == edited != first.per_key
+
+    state = keys_of(pool.status.name)[0]
+    altered = json.loads(shared_redis.call("HGET", state, "spec")) | {"keyMaxParallelization": 9}
+    shared_redis.call("HSET", state, "spec", json.dumps(altered))
+    assert pools.inspect("llm").status.limits.per_key == replace(edited, max_parallelization=9)
 
 
 def test_holders_are_summed_by_pod_largest_first_and_fit_the_crd_whatever_they_call_themselves(pool_of):

@@ -1,6 +1,8 @@
 """Rates, pauses, fair share and keys' overrides, from the resource to the pool and back to the status."""
 
+import json
 import time
+from contextlib import ExitStack
 from datetime import datetime
 
 import pytest
@@ -9,6 +11,7 @@ from bulkheads import BulkheadRejectedError, KeyOverride, Limits, PerKey, Rate, 
 from bulkheads.spec import MAX_OVERRIDES
 from tests.operator_.overrides import Overrides, columns
 
+WRITES = "bulkheads_operator_status_writes_total"
 TOKENS = {"name": "tokens", "limit": 1000, "per": "90m", "burst": 1000}
 DECLARED_TOKENS = Rate("tokens", 1000, 5400, 1000)
 
@@ -59,7 +62,7 @@ def test_rates_and_pauses_are_enforced_reported_edited_and_kept_under_an_overrid
     assert operator.metric("bulkhead_rate_limit") is None
 
 
-def test_a_thousand_overrides_are_edited_and_restored_and_swell_no_status_event_or_metric(site, operator):
+def test_a_thousand_overrides_are_edited_and_restored_and_swell_no_check_status_or_event(site, operator):
     keys = [f"tenant-{number}" for number in range(MAX_OVERRIDES)]
     overrides = [{"key": key, "maxParallelization": 2, "share": 3, "rates": [TOKENS]} for key in keys]
     site.apply(maxParallelization=5, perKey={"maxParallelization": 1, "overrides": overrides})
@@ -68,6 +71,19 @@ def test_a_thousand_overrides_are_edited_and_restored_and_swell_no_status_event_
     site.payments.acquire(key=keys[-1], weight=2, cost={"tokens": 1000}).release()
     assert rejection(site.payments, key=keys[-1], cost={"tokens": 500}) is Reason.KEY_RATE
     assert rejection(site.payments, key="other", weight=2) is Reason.KEY_TOO_HEAVY
+
+    def bytes_from_redis():
+        return site.redis.info("stats")["total_net_output_bytes"]
+
+    # The use changes before each check, and neither the overrides nor the status travel each time.
+    operator.wait_checks(2)
+    sent, writes = bytes_from_redis(), operator.metric(WRITES)
+    with ExitStack() as held:
+        for _ in range(3):
+            held.enter_context(site.payments.acquire())
+            operator.wait_checks(1)
+    assert bytes_from_redis() - sent < len(json.dumps(overrides))
+    assert operator.metric(WRITES) - writes <= 1
 
     overrides = [{"key": "other", "maxParallelization": 2}, *({"key": key} for key in keys[1:])]
     site.patch(maxParallelization=6, perKey={"overrides": overrides})

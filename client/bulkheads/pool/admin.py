@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 from bulkheads.pool.scripts import SCRIPTS, keys_of
 from bulkheads.pool.state import LISTED_PROCESSES, Claim, KeyState, Origin, PoolState
-from bulkheads.pool.stored_limits import encode_limits, encode_overrides
+from bulkheads.pool.stored_limits import StoredLimits, encode_limits, encode_overrides
 from bulkheads.spec import Limits, check_namespace
 from bulkheads.transport.caller import Caller, ScriptCall
 from bulkheads.transport.failures import RedisFailure
@@ -74,6 +74,8 @@ class PoolAdmin:
     def __init__(self, target: object) -> None:
         """`target` is a URL or a redis-py client. Nothing is opened until the first call."""
         self._caller = Caller(topology_of(target))
+        # Of the pools that have keys' overrides. Those are long, and the operator asks every second.
+        self._known_limits: dict[str, StoredLimits] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -95,9 +97,7 @@ class PoolAdmin:
         states: dict[str, PoolState | RedisFailure | None] = {}
         unsettled = list(names)
         while unsettled:
-            calls = [ScriptCall(SCRIPTS["inspect"], keys_of(name), (LISTED_PROCESSES,)) for name in unsettled]
-            self._caller.run(calls)
-            found = {name: _state(name, call.result) for name, call in zip(unsettled, calls, strict=True)}
+            found = self._inspect_once(unsettled)
             states |= found
             unsettled = [
                 name for name, state in found.items() if isinstance(state, PoolState) and not state.settled
@@ -182,6 +182,28 @@ class PoolAdmin:
         sizes = [(int(each.get("used_memory", 0)), int(each.get("maxmemory", 0))) for each in found]
         return max(sizes, key=lambda size: (size[1] and size[0] / size[1], size[0]), default=(0, 0))
 
+    def _inspect_once(self, names: Sequence[str]) -> dict[str, PoolState | RedisFailure | None]:
+        known = [self._known_limits.get(name) for name in names]
+        calls = [
+            ScriptCall(
+                SCRIPTS["inspect"], keys_of(name), (LISTED_PROCESSES, each.revision if each else ABSENT)
+            )
+            for name, each in zip(names, known, strict=True)
+        ]
+        self._caller.run(calls)
+        states = {}
+        for name, earlier, call in zip(names, known, calls, strict=True):
+            state = states[name] = _state(name, call.result, earlier)
+            if (
+                isinstance(state, PoolState)
+                and (per_key := state.status.limits.per_key)
+                and per_key.overrides
+            ):
+                self._known_limits[name] = state.stored_limits
+            elif earlier:
+                self._known_limits.pop(name, None)
+        return states
+
     def _rows(self, script_name: str, name: str) -> Iterator[Sequence[Any]]:
         cursor = b"0"
         while page := self._run(script_name, name, cursor):
@@ -213,13 +235,15 @@ def _expiry_arguments(expiry: Expiry | None) -> tuple[str | int, ...]:
     return delay, encode_limits(expiry.limits), _encode_origin(expiry.origin)
 
 
-def _state(name: str, result: bytes | RedisFailure | None) -> PoolState | RedisFailure | None:
+def _state(
+    name: str, result: bytes | RedisFailure | None, earlier: StoredLimits | None
+) -> PoolState | RedisFailure | None:
     if isinstance(result, RedisFailure) and _DAMAGE.match(str(result)):
         return UnreadablePool(str(result), misconfigured=True)
     if not isinstance(result, bytes):
         return result
     try:
-        return PoolState.decode(name, result)
+        return PoolState.decode(name, result, earlier)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         return UnreadablePool(
             f"the pool in Redis is damaged, so delete its keys: {error!r}", misconfigured=True

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from bulkheads.errors import Reason
 from bulkheads.pool.identity import Identity
-from bulkheads.pool.stored_limits import decode_limits
+from bulkheads.pool.stored_limits import StoredLimits, read_limits
 from bulkheads.spec import MAX_PRIORITY
 from bulkheads.status import Status
 
@@ -59,6 +59,7 @@ class PoolState:
     """The counters start again from zero when Redis loses the pool."""
 
     status: Status
+    stored_limits: StoredLimits = field(repr=False)
     origin: Origin
     revision: int
     deleted: bool
@@ -84,15 +85,15 @@ class PoolState:
     """For each of the bulkhead's own rates, the cost that was charged, and what `settle` gave back of it."""
 
     @classmethod
-    def decode(cls, name: str, reply: bytes) -> PoolState:
+    def decode(cls, name: str, reply: bytes, earlier: StoredLimits | None) -> PoolState:
         pool = json.loads(reply.decode(errors="replace"))
         tallies, origin = pool["tallies"] or {}, pool["origin"]
-        rates = pool["rates"] or {}
+        rates, stored_limits = pool["rates"] or {}, read_limits(pool, earlier)
         rejections = {reason: tallies.get(reason.value, 0) for reason in Reason}
         return cls(
             status=Status(
                 name=name,
-                limits=decode_limits(json.loads(pool["spec"]), pool["overrides"]),
+                limits=stored_limits.limits,
                 in_use=pool["in_use"],
                 queued=pool["queued"],
                 peak_in_use=pool["peak"],
@@ -103,6 +104,7 @@ class PoolState:
                 paused_for=pool["paused_for"] / 1000,
                 rates_used={name: int(rate["used"]) for name, rate in rates.items()},
             ),
+            stored_limits=stored_limits,
             origin=Origin(
                 origin["owner"],
                 origin["uid"],

@@ -6,8 +6,7 @@ Every script reads the spec, so the keys' overrides are stored apart from it.
 import json
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from bulkheads.spec import KeyOverride, Limits, PerKey, Rate
 
@@ -17,6 +16,23 @@ _NO_KEY_LIMITS = PerKey()
 _NOT_FOR_OLD_SCRIPTS = "upgrade bulkheads"
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class StoredLimits(NamedTuple):
+    """A pool's limits at one revision, with the JSON that they were read from."""
+
+    revision: int
+    spec: str
+    overrides: str
+    limits: Limits
+
+
+def read_limits(pool: dict[str, Any], earlier: StoredLimits | None) -> StoredLimits:
+    """From an inspection's reply, which lacks the keys' overrides if `earlier` has those of its revision."""
+    texts = pool["spec"], earlier.overrides if earlier and pool["overrides"] is False else pool["overrides"]
+    if earlier and texts == (earlier.spec, earlier.overrides):
+        return earlier._replace(revision=pool["revision"])
+    return StoredLimits(pool["revision"], *texts, decode_limits(json.loads(texts[0]), texts[1]))
 
 
 def encode_limits(limits: Limits) -> str:
@@ -94,8 +110,6 @@ def decode_rate_names(stored: dict[str, Any]) -> frozenset[str]:
     return frozenset(stored.get("rateNames", "").split())
 
 
-# The operator reads every pool once a second, and these seldom change.
-@lru_cache(maxsize=256)
 def _decode_overrides(text: str) -> tuple[KeyOverride, ...]:
     return tuple(
         KeyOverride(

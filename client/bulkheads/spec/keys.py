@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
 from bulkheads.spec.rates import Rate, check_rates, read_rates
@@ -47,7 +48,9 @@ class PerKey:
     max_parallelization: int | None = None
     max_queueing: int | None = None
     rates: Sequence[Rate] = ()
-    overrides: Sequence[KeyOverride] = ()
+    overrides: Sequence[KeyOverride] = field(default=(), compare=False)
+    _digest: bytes = field(default=b"", init=False, repr=False)
+    """Compared in place of the overrides, which the operator would otherwise go through every second."""
 
     def __post_init__(self) -> None:
         _check_sizes("perKey", self.max_parallelization, self.max_queueing)
@@ -58,12 +61,13 @@ class PerKey:
         check_distinct("perKey.overrides", "key", (override.key for override in overrides))
         object.__setattr__(self, "rates", check_rates("perKey.rates", self.rates))
         object.__setattr__(self, "overrides", overrides)
+        object.__setattr__(self, "_digest", sha256(repr(overrides).encode()).digest() if overrides else b"")
 
 
 def _check_sizes(label: str, max_parallelization: int | None, max_queueing: int | None) -> None:
-    for field, size in (("maxParallelization", max_parallelization), ("maxQueueing", max_queueing)):
+    for name, size in (("maxParallelization", max_parallelization), ("maxQueueing", max_queueing)):
         if size is not None:
-            check_integer(f"{label}.{field}", size)
+            check_integer(f"{label}.{name}", size)
 
 
 def read_per_key(given: object, ignore_unknown: bool) -> PerKey:

@@ -37,7 +37,7 @@ _FIELDS = {
 _NO_KEY_LIMITS = PerKey()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Limits:
     """A Bulkhead's spec. Durations are in seconds."""
 

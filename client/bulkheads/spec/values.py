@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -93,7 +94,7 @@ def format_duration(seconds: float) -> str:
 def read_duration(label: str, text: object, least: str, most: str) -> float:
     """A duration of a resource, within its bounds. Redis keeps whole milliseconds."""
     seconds = parse_duration(label, text)
-    if not parse_duration(label, least) <= seconds <= parse_duration(label, most):
+    if not _bound(least) <= seconds <= _bound(most):
         raise ValueError(f"{label} must be from {least} to {most}, not {text}")
     return round(seconds, 3)
 
@@ -101,9 +102,14 @@ def read_duration(label: str, text: object, least: str, most: str) -> float:
 def check_duration(label: str, value: object, least: str, most: str) -> float:
     """As `read_duration`, for seconds or a timedelta."""
     seconds = check_seconds(label, value)
-    if not parse_duration(label, least) <= seconds <= parse_duration(label, most):
+    if not _bound(least) <= seconds <= _bound(most):
         raise ValueError(f"{label} must be from {least} to {most}, not {seconds:g}s")
     return round(seconds, 3)
+
+
+@cache
+def _bound(text: str) -> float:
+    return parse_duration("a bound", text)
 
 
 def check_choice(label: str, value: object, choices: tuple[str, ...]) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 from dataclasses import dataclass, replace
 from datetime import datetime
+from hashlib import sha256
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 from bulkheads.spec import Limits, parse_duration, split_name
 
@@ -15,6 +18,8 @@ GROUP = "bulkheads.dev"
 API_VERSION = f"{GROUP}/v1"
 
 OVERRIDABLE = {"maxParallelization": "max_parallelization", "maxQueueing": "max_queueing", "mode": "mode"}
+
+_limits_in_use: WeakValueDictionary[tuple[bytes, bool], Limits] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,7 +105,7 @@ class Resource(Object):
         common, spec = _common_fields(body), body.get("spec")
         for has_unknown_fields in (False, True):
             try:
-                limits = Limits.from_spec(spec, ignore_unknown=has_unknown_fields)
+                limits = _read_spec(spec, ignore_unknown=has_unknown_fields)
             except (TypeError, ValueError) as error:
                 spec_error = str(error)
             else:
@@ -122,6 +127,14 @@ class Resource(Object):
         return replace(
             self, limits=override.applied_to(self.declared), override=override, overridden_until=until
         )
+
+
+def _read_spec(spec: object, *, ignore_unknown: bool) -> Limits:
+    """Each write of a status brings the spec again, and one with many overrides is slow to check."""
+    key = sha256(json.dumps(spec).encode()).digest(), ignore_unknown
+    if (limits := _limits_in_use.get(key)) is None:
+        limits = _limits_in_use[key] = Limits.from_spec(spec, ignore_unknown=ignore_unknown)
+    return limits
 
 
 def _common_fields(body: Json) -> Json:

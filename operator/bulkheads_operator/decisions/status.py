@@ -16,6 +16,7 @@ from bulkheads_operator.decisions.resource import GROUP, Json, Resource
 
 _MAX_LABEL_LENGTH = 63
 _MAX_MESSAGE_LENGTH = 900  # an Event's message may have 1024 bytes
+_ENTRIES_WRITTEN_PER_SECOND = 200
 _PAUSE_TOLERANCE = 2  # seconds
 USE_FIELDS = (
     "inUse",
@@ -109,6 +110,12 @@ def desired_status(finding: Finding, now: str, listing: holders.Listing | None =
 
 def only_use_differs(old: Json, new: Json) -> bool:
     return all(old.get(field) == new.get(field) for field in old.keys() | new if field not in USE_FIELDS)
+
+
+def use_write_gap(resource: Resource) -> float:
+    """The least seconds between writes of its use. At each, the API server goes through the whole spec."""
+    overrides = resource.declared.per_key.overrides if resource.declared and resource.declared.per_key else ()
+    return sum(1 + len(override.rates or ()) for override in overrides) / _ENTRIES_WRITTEN_PER_SECOND
 
 
 def _verdicts(finding: Finding) -> dict[str, tuple[str, str, str]]:

@@ -14,7 +14,7 @@ from bulkheads_operator.decisions.events import Event, events_for
 from bulkheads_operator.decisions.formats import fit_message
 from bulkheads_operator.decisions.holders import Listing
 from bulkheads_operator.decisions.resource import Json, Object, Resource
-from bulkheads_operator.decisions.status import Finding, desired_status, only_use_differs
+from bulkheads_operator.decisions.status import Finding, desired_status, only_use_differs, use_write_gap
 from bulkheads_operator.loops.supervisor import LONGEST_WAIT
 from bulkheads_operator.store import Store
 from bulkheads_operator.telemetry import STATUS_WRITES, log, report_error
@@ -33,6 +33,7 @@ class Publisher:
     def __init__(self, cluster: Cluster, store: Store, replicas: int) -> None:
         self._cluster = cluster
         self._store = store
+        self._replicas = replicas
         self._use_write_gap = _USE_WRITE_GAP * replicas
         self._changed = threading.Condition()
         # A name keeps its place when a newer status replaces its own, so each gets its turn.
@@ -41,6 +42,7 @@ class Publisher:
         self._events: deque[tuple[Object, Event, str]] = deque(maxlen=_MAX_QUEUED_EVENTS)
         # The generation that each status reports, so that an edit's Event can say what it changed.
         self._enforced: dict[str, Resource] = {}
+        self._use_due: dict[str, float] = {}
         self._damper = Damper()
         self._next_write = self._next_use_write = 0.0
 
@@ -51,9 +53,8 @@ class Publisher:
         held_back = self._damper.holds_back(finding, time.monotonic())
         status = resource.status if held_back else desired_status(finding, timestamp(), listing)
         with self._changed:
-            wanted = None
-            if status != resource.status:
-                wanted = self._uses if only_use_differs(resource.status, status) else self._conditions
+            wanted = self._queue_for(resource, status)
+            if wanted is not None:
                 if not wanted:
                     self._changed.notify_all()
                 wanted[resource.name] = resource, status
@@ -73,6 +74,7 @@ class Publisher:
     def forget(self, name: str) -> None:
         self._damper.forget(name)
         self._enforced.pop(name, None)
+        self._use_due.pop(name, None)
         with self._changed:
             self._withdraw(name)
 
@@ -87,6 +89,13 @@ class Publisher:
             # A refusal may be about one namespace only, and must not hold up the others.
             if not 400 <= error.code < 429:
                 self._next_write = time.monotonic() + _PAUSE_AFTER_ERROR
+
+    def _queue_for(self, resource: Resource, status: Json) -> dict[str, tuple[Resource, Json]] | None:
+        if status == resource.status:
+            return None
+        if not only_use_differs(resource.status, status):
+            return self._conditions
+        return self._uses if time.monotonic() >= self._use_due.get(resource.name, 0) else None
 
     def _withdraw(self, name: str, keep: object = None) -> None:
         for waiting in (self._conditions, self._uses):
@@ -112,6 +121,7 @@ class Publisher:
         self._next_write = now + _WRITE_GAP
         if waiting is self._uses:
             self._next_use_write = now + self._use_write_gap
+            self._use_due[resource.name] = now + use_write_gap(resource) * self._replicas
         return partial(self._write_status, resource, status)
 
     def _write_status(self, resource: Resource, status: Json) -> None:

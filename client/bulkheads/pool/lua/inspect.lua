@@ -1,8 +1,9 @@
 -- Does a step of upkeep and describes the pool. Removes a deleted pool a lease after its last holder.
 --
--- ARGV: server, neighbours, and how many live and how many silent sessions to list at most.
+-- ARGV: server, neighbours, how many live and how many silent sessions to list at most, and a revision whose
+--   keys' overrides the caller has, so that they need not be sent again.
 -- Returns nil for no pool, or JSON.
-local server, neighbours, session_limit = unpack(ARGV)
+local server, neighbours, session_limit, known_revision = unpack(ARGV)
 if not open_pool(server, neighbours) then return nil end
 require('rights').check()
 settle()
@@ -32,7 +33,7 @@ end
 local peak = math.max(totals.peak, totals.last_peak or 0)
 return cjson.encode({
   spec = spec_json,
-  overrides = require('overrides').read(),
+  overrides = tonumber(known_revision or 0) ~= totals.revision and require('overrides').read(),
   origin = cjson.decode(call('HGET', STATE, 'origin')),
   revision = totals.revision,
   deleted = totals.deleted ~= nil,
