@@ -11,5 +11,7 @@ globals:
   cjson.encode: {args: [{type: any}]}
   cmsgpack.pack: {args: [{type: any}]}
   cmsgpack.unpack: {args: [{type: string}]}
+  struct.pack: {args: [{type: string}, {type: "..."}]}
+  struct.unpack: {args: [{type: string}, {type: string}, {type: number}]}
   # Redis takes a table with `err` as an error's reply.
   error: {args: [{type: any}]}

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from operator import itemgetter
 from typing import NamedTuple
 
 from bulkheads.spec import Rate
 
 LONG_AGO = -(10**15)
 
-_PAIRS_IN_A_WINDOW = 40
+_PAIRS_IN_A_WINDOW = 120
 _BURSTS_IN_A_LIMIT = 20
 _MARGINS_IN_A_PERIOD = 64
 _LONGEST_MARGIN = 1_000_000
-
-_cost_of_pair = itemgetter(1)
 
 
 class Pace(NamedTuple):
@@ -40,18 +37,20 @@ def pace_of(rate: Rate) -> Pace:
 class Meter:
     """What was spent of one rate, by the pool or by one key."""
 
-    __slots__ = ("at", "debt", "opened", "window")
+    __slots__ = ("at", "debt", "opened", "total", "window")
 
     def __init__(self) -> None:
         self.debt = 0.0
         self.at = self.opened = LONG_AGO
         self.window: list[tuple[int, int]] = []
         """Pairs of a time, and the cost of what started then or shortly before."""
+        self.total = 0
+        """The sum of those costs."""
 
     def ready_at(self, pace: Pace, cost: int, pause_end: int, now: int, is_waiter: bool) -> int:
         head_start = max(pace.burst - cost, 0) * pace.interval
         ready = now + math.ceil(self._time_to_rest(pace, pause_end, now) - head_start)
-        over = sum(map(_cost_of_pair, self.window)) + cost - pace.limit
+        over = self.total + cost - pace.limit
         if over > 0:
             for started, spent in self.window:
                 if (over := over - spent) <= 0:
@@ -60,12 +59,12 @@ class Meter:
 
     def spend(self, pace: Pace, cost: int, pause_end: int, now: int) -> None:
         self.debt, self.at = max(self._time_to_rest(pace, pause_end, now), 0) / pace.interval + cost, now
-        window = self.window
-        while window and window[0][0] + pace.per + pace.margin <= now:
-            del window[0]
+        window, self.total = self.window, self.total + cost
         if window and (now - self.opened) * _PAIRS_IN_A_WINDOW < pace.per:
             window[-1] = now, window[-1][1] + cost
         else:
+            while window and window[0][0] + pace.per + pace.margin <= now:
+                self.total -= window.pop(0)[1]
             window.append((now, cost))
             self.opened = now
 
@@ -77,6 +76,7 @@ class Meter:
             if time >= started:
                 cost = min(cost, spent)
                 self.window[position], self.debt = (time, spent - cost), max(self.debt - cost, 0)
+                self.total -= cost
                 return
 
     def used(self, pace: Pace, now: int) -> int:

@@ -34,7 +34,12 @@ local function sweep(most)
       else
         use.kept, use.review = nil, nil
       end
-      keys.account(key, 0, 0)
+      -- A key that waits forgets nothing, so its waiters need not be looked at.
+      if use.queued > 0 then
+        keys.open(key)
+      else
+        keys.account(key, 0, 0)
+      end
     end
   end
   return #found

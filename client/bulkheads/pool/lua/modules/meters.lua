@@ -4,18 +4,25 @@
 -- A start must fit two things:
 --   The window is the guarantee. It lists what started in the last `per`, as pairs of a time and a cost.
 --     Starts that are close together share a pair, which has the time of the last, so the list stays short.
+--     The newest pair is `newest` and `newest_cost`. The others are packed in `older`, which few calls read.
 --   The pace spreads starts out. It is a leaky bucket: `debt` was in it at `at`, and it holds `burst`.
 -- The pace alone could give the guarantee only by wasting a whole burst in each period, and not at all once
 -- `settle` gives back what an earlier window had spent.
 
-local PAIRS_IN_A_WINDOW = 40
+local PAIRS_IN_A_WINDOW = 120
+local PAIR_FORMAT = '<dd'
+local PAIR_SIZE = 16
 -- The default burst is this part of the limit. The pace leaves that much room, so the window is seldom full.
 local BURSTS_IN_A_LIMIT = 20
 -- Calls reach their dependency with different delays. So a full window opens a little late for a waiter.
 local MARGINS_IN_A_PERIOD = 64
 local LONGEST_MARGIN = 1000000
 
-local unused = { debt = 0, at = 0, opened = 0, used = 0, window = {} }
+local unused = { debt = 0, at = 0, used = 0 }
+
+local function window_of(meter)
+  return meter.older and meter.older .. struct.pack(PAIR_FORMAT, meter.newest, meter.newest_cost) or ''
+end
 
 local function margin_of(rate)
   return math.min(math.floor(rate.per * 1000 / MARGINS_IN_A_PERIOD), LONGEST_MARGIN)
@@ -47,11 +54,12 @@ local function ready_at(meter, rate, cost, pause_end, is_waiter)
   if lost then wait = math.max(wait, lost - microseconds + math.min((burst + excess) * interval - head_start, per)) end
   local ready = microseconds + math.ceil(wait)
 
-  local window, over, position = meter.window, meter.used + cost - rate.limit, 1
-  while over > 0 and window[position] do
-    over = over - window[position + 1]
-    if over <= 0 then ready = math.max(ready, window[position] + per + (is_waiter and margin_of(rate) or 0)) end
-    position = position + 2
+  local over = meter.used + cost - rate.limit
+  local window = over > 0 and window_of(meter) or ''
+  for position = 1, #window, PAIR_SIZE do
+    local time, spent = struct.unpack(PAIR_FORMAT, window, position)
+    over = over - spent
+    if over <= 0 then return math.max(ready, time + per + (is_waiter and margin_of(rate) or 0)) end
   end
   return ready
 end
@@ -63,9 +71,9 @@ end
 
 -- Returns the meter, which is a new one if there was none.
 local function spend(meter, rate, cost, pause_end)
-  meter = meter or { debt = 0, at = 0, opened = 0, used = 0, window = {}, spent = 0, refunded = 0 }
+  meter = meter or { debt = 0, at = 0, opened = 0, used = 0, spent = 0, refunded = 0 }
   local burst, interval, excess = pace_of(rate)
-  local per, lost, window = rate.per * 1000, totals.lost, meter.window
+  local per, lost = rate.per * 1000, totals.lost
   local left = time_to_rest(meter, rate, pause_end, burst, interval)
   if lost and microseconds < lost + per then
     left = math.max(left, lost - microseconds + (burst + excess) * interval)
@@ -73,38 +81,45 @@ local function spend(meter, rate, cost, pause_end)
   meter.debt, meter.at = math.max(left, 0) / interval + cost, microseconds
   meter.used, meter.spent = meter.used + cost, meter.spent + cost
 
-  while window[1] and window[1] + per + margin_of(rate) <= microseconds do
-    table.remove(window, 1)
-    meter.used = meter.used - table.remove(window, 1)
+  if (microseconds - meter.opened) * PAIRS_IN_A_WINDOW < per then
+    meter.newest, meter.newest_cost = math.max(meter.newest, microseconds), meter.newest_cost + cost
+    return meter
   end
-  local last = #window
-  if last > 0 and (microseconds - meter.opened) * PAIRS_IN_A_WINDOW < per then
-    window[last - 1], window[last] = math.max(window[last - 1], microseconds), window[last] + cost
-  else
-    window[last + 1], window[last + 2], meter.opened = microseconds, cost, microseconds
+  local window, first = window_of(meter), 1
+  while first < #window do
+    local time, spent = struct.unpack(PAIR_FORMAT, window, first)
+    if time + per + margin_of(rate) > microseconds then break end
+    first, meter.used = first + PAIR_SIZE, meter.used - spent
   end
+  meter.older, meter.opened, meter.newest, meter.newest_cost = window:sub(first), microseconds, microseconds, cost
   return meter
 end
 
 -- Gives back part of what a call spent at `started`, unless that has left the window.
 local function refund(meter, rate, cost, started)
-  if not meter or started + rate.per * 1000 <= microseconds then return end
-  local window = meter.window
-  for position = 1, #window, 2 do
-    if window[position] >= started then
-      cost = math.min(cost, window[position + 1])
-      window[position + 1], meter.used = window[position + 1] - cost, meter.used - cost
-      meter.debt, meter.refunded = math.max(meter.debt - cost, 0), meter.refunded + cost
-      return
-    end
+  if not meter or started > meter.newest or started + rate.per * 1000 <= microseconds then return end
+  -- Its pair is the first that is not before it, and is usually near the end.
+  local older, before = meter.older, #meter.older
+  while before > 0 and struct.unpack(PAIR_FORMAT, older, before - PAIR_SIZE + 1) >= started do
+    before = before - PAIR_SIZE
   end
+  if before == #older then
+    cost = math.min(cost, meter.newest_cost)
+    meter.newest_cost = meter.newest_cost - cost
+  else
+    local time, spent, after = struct.unpack(PAIR_FORMAT, older, before + 1)
+    cost = math.min(cost, spent)
+    meter.older = older:sub(1, before) .. struct.pack(PAIR_FORMAT, time, spent - cost) .. older:sub(after)
+  end
+  meter.used, meter.debt, meter.refunded = meter.used - cost, math.max(meter.debt - cost, 0), meter.refunded + cost
 end
 
 local function describe(meter, rate)
   meter = meter or unused
-  local used, window = 0, meter.window
-  for position = 1, #window, 2 do
-    if window[position] + rate.per * 1000 > microseconds then used = used + window[position + 1] end
+  local used, window = 0, window_of(meter)
+  for position = 1, #window, PAIR_SIZE do
+    local time, spent = struct.unpack(PAIR_FORMAT, window, position)
+    if time + rate.per * 1000 > microseconds then used = used + spent end
   end
   return { used = used, spent = meter.spent or 0, refunded = meter.refunded or 0 }
 end
