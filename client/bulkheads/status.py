@@ -28,11 +28,13 @@ class Status:
     """Seconds that are left of a pause which a caller asked for."""
     rates_used: Mapping[str, int] = field(default_factory=dict, hash=False)
     """For each of `limits.rates`, the cost of the calls that started in its last `per`."""
+    adapted_limit: int | None = None
+    """What an adaptive bulkhead has found for itself. It is None for any other."""
 
     @property
     def current_limit(self) -> int:
         """The slots that are enforced now, whatever set them."""
-        return self.limits.max_parallelization
+        return self.limits.max_parallelization if self.adapted_limit is None else self.adapted_limit
 
     @property
     def max_parallelization(self) -> int:

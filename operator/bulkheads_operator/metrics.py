@@ -12,7 +12,8 @@ from bulkheads_operator.decisions.status import Finding
 _LABELS = ("bulkhead_namespace", "bulkhead")
 
 _GAUGES: dict[str, tuple[str, Callable[[PoolState], float]]] = {
-    "max_parallelization": ("Slots that may be in use.", lambda pool: pool.status.max_parallelization),
+    "max_parallelization": ("Slots that may be in use.", lambda pool: pool.status.current_limit),
+    "ceiling": ("The most that an adaptive limit may be.", lambda pool: pool.status.max_parallelization),
     "max_queueing": ("Callers that may wait.", lambda pool: pool.status.max_queueing),
     "in_use": ("Slots in use.", lambda pool: pool.status.in_use),
     "queued": ("Callers that wait.", lambda pool: pool.status.queued),

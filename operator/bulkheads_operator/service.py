@@ -22,6 +22,7 @@ from bulkheads_operator.credentials.keeper import Keeper
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.endpoints import serving
 from bulkheads_operator.loops import override_reporter, watcher
+from bulkheads_operator.loops.adapter import Adapter
 from bulkheads_operator.loops.checker import Checker
 from bulkheads_operator.loops.holder_lister import HolderLister
 from bulkheads_operator.loops.login_counter import LoginCounter
@@ -152,6 +153,7 @@ def _start_loops(
         "count-logins": LoginCounter(redis_url, supervisor).step,
         "time-overrides": OverrideTimer(overrides, shared.overridden, to_check, *pools_and_repairer()).step,
         override_reporter.NAME: reporter.step,
+        "adapt": Adapter(owner, store, PoolAdmin(redis_url)).step,
         "list-holders": holder_lister.step,
         "relist": Relister(store, reader, supervisor).step,
         "sweep": Sweeper(cluster, store, to_check, PoolAdmin(redis_url), supervisor).step,

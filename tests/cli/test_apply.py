@@ -137,3 +137,10 @@ def test_an_override_is_refused_by_name_and_nothing_is_written(pools, apply):
     assert result.exit_code == 1
     assert "a BulkheadOverride needs the operator" in result.stderr
     assert pools.inspect("a") is None
+
+
+def test_an_adaptive_limit_is_refused_by_name_and_nothing_is_written(pools, apply):
+    result = apply(manifest("a", 1), manifest("b", 5, "  adaptive: {}"))
+    assert result.exit_code == 1
+    assert "/b: spec.adaptive needs the operator" in result.stderr
+    assert pools.inspect("a") is None

@@ -298,6 +298,12 @@ SPECS = [
             (["perKey"], [f"{{overrides: {overrides}}}" for overrides in OVERRIDES]),
             (["whileDraining", "mode"], CHOICES),
             (["perKey"], ["{}", "null", "2", "[]", "{maxQueueing: 1}", "{maxParallelization: 1, lease: 5s}"]),
+            (["adaptive"], ["{}", "null", "true", "{floor: 1}"]),
+            (["adaptive"], [f"{{minParallelization: {size} }}" for size in (0, 1, 1000000, 1000001, "null")]),
+            (
+                ["adaptive"],
+                [f"{{latencyTolerancePercent: {n} }}" for n in (-1, 0, 100, 101, 1000, 1001, 1.25)],
+            ),
             (["maxqueueing", "replicas"], ["1", "null"]),
         ]
         for field in fields

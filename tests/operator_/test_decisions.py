@@ -44,7 +44,7 @@ def test_the_specs_fields_defaults_and_bounds_are_the_crds():
     assert FIELDS.keys() == spec.limits._FIELDS.keys()
     defaults = {name: field["default"] for name, field in FIELDS.items() if "default" in field}
     assert Limits.from_spec({"maxParallelization": 1} | defaults) == Limits(1)
-    assert FIELDS.keys() - defaults.keys() == {"maxParallelization", "maxHold", "perKey", "rates"}
+    assert FIELDS.keys() - defaults.keys() == {"maxParallelization", "maxHold", "perKey", "rates", "adaptive"}
 
     per_key = FIELDS["perKey"]["properties"]
     override = per_key["overrides"]["items"]["properties"]

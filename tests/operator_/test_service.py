@@ -86,6 +86,7 @@ def test_metrics_follow_the_pool_and_are_all_documented(site, operator):
     assert 0 < values.pop("wait_seconds_sum") < values.pop("hold_seconds_sum")
     assert values == {
         "max_parallelization": 2,
+        "ceiling": 2,
         "max_queueing": 1,
         "in_use": 1,
         "queued": 0,

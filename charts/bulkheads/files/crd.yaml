@@ -252,6 +252,31 @@ spec:
                             format: int32
                             minimum: 1
                             maximum: 1000
+                adaptive:
+                  description: >-
+                    Has the operator find the limit from how long calls take, and from their reports of overload.
+                    maxParallelization is then the ceiling. `adaptive: {}` takes the defaults.
+                  type: object
+                  properties:
+                    minParallelization:
+                      description: The least that the limit may be, from 1 to 1000000. A lower ceiling comes first.
+                      type: integer
+                      format: int32
+                      minimum: 1
+                      maximum: 1000000
+                      default: 1
+                    latencyTolerancePercent:
+                      description: >-
+                        How long calls may take, in percent of their time when the backend has no queue, from 101 to
+                        1000. With 0, only reports of overload lower the limit.
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 1000
+                      default: 125
+                      x-kubernetes-validations:
+                        - rule: self == 0 || self > 100
+                          message: latencyTolerancePercent must be 0 or above 100
                 whileDraining:
                   description: >-
                     What happens to arrivals while more slots are in use than maxParallelization, as after a
@@ -296,6 +321,18 @@ spec:
                   format: int32
                   minimum: 0
                   maximum: 1000000
+                adaptive:
+                  description: What the adaptive limit is doing, if there is one.
+                  type: object
+                  properties:
+                    phase:
+                      description: The controller's state, as one CamelCase word.
+                      type: string
+                      maxLength: 64
+                    reason:
+                      description: Why currentLimit last moved.
+                      type: string
+                      maxLength: 1024
                 override:
                   description: The BulkheadOverride that Redis enforces, if there is one, with the fields that it sets.
                   type: object

@@ -128,7 +128,8 @@ class Permit:
         check_choice("scope", scope, ("bulkhead", "key"))
         if scope == "key" and self._call.key is None:
             raise ValueError("scope='key' pauses the call's key, but this call has no key")
-        gate = self._granted_ticket("cannot report an overload").gate
+        ticket = self._granted_ticket("cannot report an overload")
+        gate, ticket.is_overloaded = ticket.gate, True
         key = self._call.key if scope == "key" else None
         gate.report_overload(key, seconds)
         # A call that ran through an outage tells its bulkhead too, which hears of it when Redis is back.
@@ -237,7 +238,7 @@ class Permit:
         """If it is given back before its body begins, it costs nothing."""
         self._has_run = False
         if ticket := self._ticket:
-            ticket.settled = dict.fromkeys(ticket.gate.rate_names, 0)
+            ticket.settled, ticket.postponed = dict.fromkeys(ticket.gate.rate_names, 0), math.inf
 
     def _check_still_held(self) -> None:
         if not ((ticket := self._ticket) and ticket.holder):

@@ -82,9 +82,13 @@ def _read(files: Sequence[str], namespace: str | None) -> Manifests:
     from bulkheads.manifests import ManifestError, read_manifests
 
     try:
-        return read_manifests(files, resolve_namespace(namespace), other_namespaces=namespace is None)
+        manifests = read_manifests(files, resolve_namespace(namespace), other_namespaces=namespace is None)
     except ManifestError as error:
         raise Failure(*error.problems) from None
+    if adaptive := [name for name, limits in manifests.limits.items() if limits.adaptive]:
+        advice = "spec.adaptive needs the operator, which moves the limit: use kubectl, or remove that field"
+        raise Failure(*(f"{name}: {advice}" for name in adaptive))
+    return manifests
 
 
 def _inspect(admin: PoolAdmin, names: Iterable[str]) -> dict[str, PoolState | None]:

@@ -63,7 +63,7 @@ def state_of(pool: PoolState) -> str:
         "Observing": use.limits.mode == "Observe",
         "Paused": use.max_parallelization == 0 or use.paused_for > 0,
         "Draining": use.draining,
-        "Full": use.in_use == use.max_parallelization,
+        "Full": use.in_use >= use.current_limit,
     }
     return next((state for state, holds in conditions.items() if holds), "Open")
 
@@ -73,7 +73,7 @@ def use_columns(pool: PoolState) -> dict[str, object]:
     return {
         "STATE": state_of(pool),
         "PAUSE": brief_duration(use.paused_for) if use.paused_for else None,
-        "IN-USE": f"{use.in_use}/{use.max_parallelization}",
+        "IN-USE": f"{use.in_use}/{use.current_limit}",
         "QUEUED": f"{use.queued}/{use.max_queueing}",
     }
 
@@ -126,6 +126,12 @@ def as_json(pool: PoolState) -> dict[str, object]:
         "perKey": per_key,
         "whileDraining": limits.while_draining,
         "mode": limits.mode,
+        "adaptive": limits.adaptive
+        and {
+            "minParallelization": limits.adaptive.min_parallelization,
+            "latencyTolerancePercent": limits.adaptive.latency_tolerance_percent,
+        },
+        "currentLimit": use.current_limit,
         "inUse": use.in_use,
         "queued": use.queued,
         "peakInUse": use.peak_in_use,

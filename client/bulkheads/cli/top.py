@@ -91,7 +91,7 @@ def _frames(selection: Selection, pause: Callable[[], object]) -> Iterator[_Fram
 
 def _load(pool: PoolState) -> float:
     """The part in use of its slots, or of a rate if that is more."""
-    return max([pool.status.in_use / max(pool.status.max_parallelization, 1), *_rate_loads(pool).values()])
+    return max([pool.status.in_use / max(pool.status.current_limit, 1), *_rate_loads(pool).values()])
 
 
 def _rate_loads(pool: PoolState) -> dict[str, float]:

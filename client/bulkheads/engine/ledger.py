@@ -17,6 +17,7 @@ from bulkheads.engine.batch import Batch
 from bulkheads.engine.extras import Extras
 from bulkheads.engine.lease import LEASE_SHARE, RENEWAL_INTERVAL, Lease
 from bulkheads.engine.refusals import Refusals
+from bulkheads.engine.stopwatch import Stopwatch
 from bulkheads.engine.table import TicketTable
 from bulkheads.pool import messages
 from bulkheads.pool.messages import ADMITTED, BATCH_SIZE, QUEUED, Hint, Notice, Reply, SessionCodec
@@ -44,6 +45,8 @@ class Ledger:
         self.lease = Lease()
         self.availability = Availability(name)
         self.extras = Extras()
+        self.stopwatch: Stopwatch | None = None
+        """Only for an adaptive pool."""
         self.in_flight: deque[Batch] = deque()
         self.next_contact = 0.0
         """When to send a batch even if there is nothing to say."""
@@ -72,7 +75,7 @@ class Ledger:
         return self._restate_from is not None
 
     def is_busy(self, now: float) -> bool:
-        has_extras = self.extras.unsent or self.extras.pauses
+        has_extras = self.extras.unsent or self.extras.pauses or (self.stopwatch and self.stopwatch.has_news)
         return bool(self.table.open or self.in_flight or has_extras) or self.owes_releases(now)
 
     def owes_releases(self, now: float) -> bool:
@@ -87,6 +90,8 @@ class Ledger:
 
     def report_overload(self, key: str | None, seconds: float, now: float) -> None:
         self.extras.tally("overloaded")
+        if self.stopwatch and key is None:
+            self.stopwatch.count_overload()
         if seconds:
             self.extras.pause(key, seconds, self.limits.max_pause, now)
 
@@ -110,6 +115,8 @@ class Ledger:
         self._number = number = self._number + 1
         releases, arrivals = table.take_batch(number, BATCH_SIZE)
         settlements = table.take_settlements(BATCH_SIZE) if table.settlements else ()
+        if self.stopwatch:
+            self.stopwatch.add_report(extras.unsent, now)
         taken = extras.take(now) if extras.unsent else extras.unsent
         arguments = self.codec.exchange(number, len(table.by_index), releases, arrivals, settlements, taken)
         self.call_at = math.inf
@@ -209,6 +216,7 @@ class Ledger:
     def _on_full_reply(self, batch: Batch, reply: Reply, now: float) -> None:
         if reply.spec:
             self.availability.on_pool_found()
+            self.stopwatch = (self.stopwatch or Stopwatch(self.table, now)) if self.limits.adaptive else None
         self._refusals.queue_held_until = now + reply.held_for / 1000
         if reply.notices:
             self._on_notices(messages.decode_notices(reply.notices), now)
@@ -343,6 +351,8 @@ class Ledger:
         if now >= self._next_look_for_undecided and self.codec.limits:
             self._next_look_for_undecided = now + _LOOK_FOR_UNDECIDED_EVERY
             self._start_deadlines(table.without_deadline_since(now - _LEAST_TIME_TO_DECIDE))
+        if self.stopwatch and self.stopwatch.is_overdue(now):
+            self.stopwatch.add_report(self.extras.unsent, now)
         if self.extras.pauses:
             self.extras.forget_ended_pauses(self.limits.max_pause, now)
         self._refusals.by_deadline(self.limits, now)

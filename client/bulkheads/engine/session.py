@@ -87,6 +87,8 @@ class Session:
             del self.arrivals[: len(arrivals)]
         if departures := self.departures[:]:
             for release in departures:
+                if stopwatch := self.ledger.stopwatch:
+                    stopwatch.stop(release.ticket, now)
                 self.ledger.table.remove(release.ticket)
             if not self._unwritten:
                 self._unwritten_since = now

@@ -12,7 +12,7 @@ from enum import StrEnum
 from typing import Any, Literal, Self
 
 from bulkheads.pool.scripts import SCRIPTS, keys_of
-from bulkheads.pool.state import LISTED_PROCESSES, Claim, KeyState, Origin, PoolState
+from bulkheads.pool.state import LISTED_PROCESSES, Adaptation, Claim, KeyState, Origin, PoolState
 from bulkheads.pool.stored_limits import StoredLimits, encode_limits, encode_overrides
 from bulkheads.spec import Limits, check_namespace
 from bulkheads.transport.caller import Caller, ScriptCall
@@ -66,6 +66,19 @@ class Change:
     keeps the pool's own limits if it has any, and which `inspect` removes when its time is up. `repair`
     writes whoever the owner is. `rebuild` takes an unreadable pool for an absent one."""
     expiry: Expiry | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The next size of an adaptive pool. It is written only if none has been since `basis` was read."""
+
+    name: str
+    limit: int
+    state: str
+    basis: Adaptation
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self.basis) | {"limit": self.limit, "state": self.state})
 
 
 class PoolAdmin:
@@ -126,10 +139,15 @@ class PoolAdmin:
             )
             for change in changes
         ]
+        return self._write_and_settle([change.name for change in changes], calls)
+
+    def adapt_all(self, decisions: Sequence[Decision]) -> list[Verdict | RedisFailure]:
+        calls = [ScriptCall(SCRIPTS["adapt"], keys_of(each.name), (each.encode(),)) for each in decisions]
+        return self._write_and_settle([each.name for each in decisions], calls)
+
+    def _write_and_settle(self, names: list[str], calls: list[ScriptCall]) -> list[Verdict | RedisFailure]:
         self._caller.run(calls)
-        self.inspect_all(
-            each.name for each, call in zip(changes, calls, strict=True) if call.result == b"unsettled"
-        )
+        self.inspect_all(name for name, call in zip(names, calls, strict=True) if call.result == b"unsettled")
         return [_verdict(call.result) for call in calls]
 
     def names(self, namespace: str | None = None) -> list[str]:

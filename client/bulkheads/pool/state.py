@@ -54,6 +54,48 @@ class Process:
         return self.silence >= SUSPECT_AFTER
 
 
+@dataclass(frozen=True, slots=True)
+class Work:
+    """What the bodies in an adaptive pool did, as their own processes timed them."""
+
+    calls: float = 0.0
+    """Those that ended and reported no overload. The next three are sums over these."""
+    slots: float = 0.0
+    held: float = 0.0
+    """Weight times seconds."""
+    squares: float = 0.0
+    """Weight times seconds squared."""
+    overloaded: float = 0.0
+    """Reports of overload, but not those that are for one key."""
+    busy: float = 0.0
+    """Slot-seconds of all bodies, unfinished ones too, less all the time of the overloaded ones."""
+
+
+@dataclass(frozen=True, slots=True)
+class Adaptation:
+    """The last decision on an adaptive limit, and what has happened since."""
+
+    state: str
+    """As the operator stored it. Empty before its first decision."""
+    decided: int
+    now: int
+    """Both are milliseconds on Redis's clock."""
+    was_full: bool
+    work: Work
+
+    @property
+    def age(self) -> float:
+        return (self.now - self.decided) / 1000
+
+    @classmethod
+    def decode(cls, stored: Mapping[str, Any]) -> Adaptation:
+        sums = stored["work"] or {}
+        work = Work(*(float(sums.get(each.name, 0)) for each in fields(Work)))
+        return cls(
+            str(stored.get("state", "")), int(stored["decided"]), stored["now"], stored["was_full"], work
+        )
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PoolState:
     """The counters start again from zero when Redis loses the pool."""
@@ -83,12 +125,14 @@ class PoolState:
     rates_spent: Mapping[str, int] = field(default_factory=dict)
     rates_refunded: Mapping[str, int] = field(default_factory=dict)
     """For each of the bulkhead's own rates, the cost that was charged, and what `settle` gave back of it."""
+    adaptation: Adaptation | None = None
 
     @classmethod
     def decode(cls, name: str, reply: bytes, earlier: StoredLimits | None) -> PoolState:
         pool = json.loads(reply.decode(errors="replace"))
         tallies, origin = pool["tallies"] or {}, pool["origin"]
         rates, stored_limits = pool["rates"] or {}, read_limits(pool, earlier)
+        adaptive = pool.get("adaptive")
         rejections = {reason: tallies.get(reason.value, 0) for reason in Reason}
         return cls(
             status=Status(
@@ -101,6 +145,7 @@ class PoolState:
                 rejected=sum(rejections.values()),
                 over_limit=tallies.get("over_limit", 0),
                 recovering=pool["recovering"],
+                adapted_limit=adaptive and int(adaptive["limit"]),
                 paused_for=pool["paused_for"] / 1000,
                 rates_used={name: int(rate["used"]) for name, rate in rates.items()},
             ),
@@ -126,6 +171,7 @@ class PoolState:
             wait_seconds=pool["waited"] / 1000,
             released=pool["released"],
             hold_seconds=pool["held"] / 1000,
+            adaptation=adaptive and Adaptation.decode(adaptive),
             overloads=tallies.get("overloaded", 0),
             rates_spent={name: int(rate["spent"]) for name, rate in rates.items()},
             rates_refunded={name: int(rate["refunded"]) for name, rate in rates.items()},

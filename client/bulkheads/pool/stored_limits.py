@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bulkheads.spec import KeyOverride, Limits, PerKey, Rate
+from bulkheads.spec import Adaptive, KeyOverride, Limits, PerKey, Rate
 
 _DEFAULT_MAX_PAUSE = Limits(0).max_pause
 _NO_KEY_LIMITS = PerKey()
@@ -50,7 +50,12 @@ def encode_limits(limits: Limits) -> str:
         "observe": limits.mode == "Observe" or None,
         "maxPause": None if limits.max_pause == _DEFAULT_MAX_PAUSE else round(limits.max_pause * 1000),
     }
-    features = {"rates": rate_names, "fair_share": is_fair, "key_overrides": per_key.overrides}
+    features = {
+        "rates": rate_names,
+        "fair_share": is_fair,
+        "key_overrides": per_key.overrides,
+        "adaptive": limits.adaptive,
+    }
     if needs := [name for name, is_used in features.items() if is_used]:
         rules = {
             "rates": _encode_rates(limits.rates) or None,
@@ -63,6 +68,8 @@ def encode_limits(limits: Limits) -> str:
             "maxParallelization": _NOT_FOR_OLD_SCRIPTS,
             "size": limits.max_parallelization,
             "needs": needs,
+            "floor": limits.adaptive and limits.adaptive.min_parallelization,
+            "tolerance": limits.adaptive and limits.adaptive.latency_tolerance_percent,
             **rules,
             "rules": f"{zlib.crc32((_to_json(rules) + encode_overrides(limits)).encode()):x}",
         }
@@ -102,6 +109,7 @@ def decode_limits(stored: dict[str, Any], overrides: str = "[]") -> Limits:
         rates=_decode_rates(stored.get("rates", ())),
         max_pause=stored["maxPause"] / 1000 if "maxPause" in stored else _DEFAULT_MAX_PAUSE,
         order="FairShare" if _is_true(stored, "fair") else "Arrival",
+        adaptive=Adaptive(stored["floor"], stored["tolerance"]) if "floor" in stored else None,
     )
 
 

@@ -1,5 +1,6 @@
 """What a Bulkhead declares: names, limits, defaults and bounds, as the CRD states them."""
 
+from bulkheads.spec.adaptive import Adaptive
 from bulkheads.spec.keys import MAX_OVERRIDES, MAX_SHARE, KeyOverride, PerKey
 from bulkheads.spec.limits import DURATION_BOUNDS, Limits, Mode, Order, WhileDraining
 from bulkheads.spec.rates import MAX_COST, MAX_RATES, PER_BOUNDS, RATE_NAME, Rate, check_cost
@@ -33,6 +34,7 @@ __all__ = [
     "MAX_SIZE",
     "PER_BOUNDS",
     "RATE_NAME",
+    "Adaptive",
     "Duration",
     "Key",
     "KeyOverride",

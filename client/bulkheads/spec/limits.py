@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from bulkheads.spec.adaptive import Adaptive, read_adaptive
 from bulkheads.spec.keys import PerKey, read_per_key
 from bulkheads.spec.rates import Rate, check_rates, read_rates
 from bulkheads.spec.values import check_choice, check_duration, check_integer, read_duration, read_fields
@@ -33,6 +34,7 @@ _FIELDS = {
     "rates": "rates",
     "maxPause": "max_pause",
     "order": "order",
+    "adaptive": "adaptive",
 }
 _NO_KEY_LIMITS = PerKey()
 
@@ -52,6 +54,8 @@ class Limits:
     rates: Sequence[Rate] = ()
     max_pause: float = 60.0
     order: Order = "Arrival"
+    adaptive: Adaptive | None = None
+    """With it, `max_parallelization` is the ceiling. Only the operator moves the limit below that."""
 
     def __post_init__(self) -> None:
         check_integer("maxParallelization", self.max_parallelization)
@@ -80,6 +84,7 @@ class Limits:
         shown = {
             "maxParallelization": self.max_parallelization,
             "maxQueueing": self.max_queueing,
+            "adaptive.minParallelization": self.adaptive and self.adaptive.min_parallelization,
             "rates": " and ".join(map(str, self.rates)) or None,
             "perKey.maxParallelization": per_key.max_parallelization,
             "perKey.maxQueueing": per_key.max_queueing,
@@ -98,4 +103,6 @@ class Limits:
             fields["rates"] = read_rates("spec.rates", fields["rates"], ignore_unknown)
         if "per_key" in fields:
             fields["per_key"] = read_per_key(fields["per_key"], ignore_unknown)
+        if "adaptive" in fields:
+            fields["adaptive"] = read_adaptive(fields["adaptive"], ignore_unknown)
         return cls(**fields)

@@ -49,6 +49,7 @@ class Ticket(Signal):
         "held_until",
         "holder",
         "index",
+        "is_overloaded",
         "lost",
         "order",
         "postponed",
@@ -74,7 +75,7 @@ class Ticket(Signal):
         self.arrived = monotonic()
         self.thread = get_ident()
         self.state: str = NEW
-        self.is_set = self.lost = self.has_deadline = False
+        self.is_set = self.lost = self.has_deadline = self.is_overloaded = False
         self.waker = None
         self.error: BulkheadError | None = None
         """Why the call is refused."""

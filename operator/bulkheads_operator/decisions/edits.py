@@ -54,6 +54,8 @@ def _fields(limits: Limits) -> dict[str, object]:
         "maxHold": limits.max_hold and format_duration(limits.max_hold),
         "maxPause": format_duration(limits.max_pause),
         "rates": _rates(limits.rates),
+        "adaptive.minParallelization": limits.adaptive and limits.adaptive.min_parallelization,
+        "adaptive.latencyTolerancePercent": limits.adaptive and limits.adaptive.latency_tolerance_percent,
         "perKey.maxParallelization": per_key.max_parallelization,
         "perKey.maxQueueing": per_key.max_queueing,
         "perKey.rates": _rates(per_key.rates),

@@ -9,7 +9,7 @@ from bulkheads.pool.state import PoolState
 from bulkheads.spec import format_duration
 from bulkheads.status import Status
 from bulkheads.transport.failures import RedisFailure
-from bulkheads_operator.decisions import holders, overrides
+from bulkheads_operator.decisions import adapting, holders, overrides
 from bulkheads_operator.decisions.formats import fit, rfc3339, with_conditions
 from bulkheads_operator.decisions.plan import Owner
 from bulkheads_operator.decisions.resource import GROUP, Json, Resource
@@ -97,6 +97,7 @@ def desired_status(finding: Finding, now: str, listing: holders.Listing | None =
         }
         optional = {
             "override": resource.override and overrides.summary(resource.override),
+            "adaptive": _adaptive(pool),
             "rates": _rates(pool.status),
             "pausedUntil": _paused_until(resource.status, pool.status, now),
             "overloads": pool.overloads,
@@ -109,7 +110,10 @@ def desired_status(finding: Finding, now: str, listing: holders.Listing | None =
 
 
 def only_use_differs(old: Json, new: Json) -> bool:
-    return all(old.get(field) == new.get(field) for field in old.keys() | new if field not in USE_FIELDS)
+    # An adaptive limit moves every second, so it is written at the pace of the use.
+    adapts = "adaptive" in old and "adaptive" in new
+    frequent = (*USE_FIELDS, "adaptive", "currentLimit") if adapts else USE_FIELDS
+    return all(old.get(field) == new.get(field) for field in old.keys() | new if field not in frequent)
 
 
 def use_write_gap(resource: Resource) -> float:
@@ -133,6 +137,12 @@ def _verdicts(finding: Finding) -> dict[str, tuple[str, str, str]]:
     else:
         draining = ("False", Reason.NOT_DRAINING, "No excess is waiting to drain")
     return {"Ready": ready, "Draining": draining}
+
+
+def _adaptive(pool: PoolState) -> Json | None:
+    if not (pool.adaptation and (state := adapting.stored_state(pool.adaptation))):
+        return None
+    return {"phase": state.phase.value, "reason": fit(state.reason, _MAX_MESSAGE_LENGTH)}
 
 
 def _rates(use: Status) -> list[Json]:

@@ -49,6 +49,7 @@ return cjson.encode({
   held = totals.held,
   paused_for = totals.pause and require('pauses').milliseconds_left(totals) or 0,
   rates = spec.rates and require('rates').describe() or {},
+  adaptive = spec.ceiling and require('adaptive').describe(),
   tallies = records.fetch('tallies') or {},
   sessions = sessions,
 })

@@ -15,7 +15,9 @@ end
 -- Whether the ticket fits beside this much use: in the pool, and within its key.
 local function fits(ticket, in_use, key_in_use)
   local key_limit = ticket.key and limits_of(ticket.key).keyMaxParallelization
-  return in_use + ticket.weight <= spec.maxParallelization, not key_limit or key_in_use + ticket.weight <= key_limit
+  -- An adaptive limit must stop no call for good. So one that is heavier runs alone, and a nested one passes it.
+  local limit = spec.ceiling and (in_use == 0 or ticket.enclosing) and spec.ceiling or spec.maxParallelization
+  return in_use + ticket.weight <= limit, not key_limit or key_in_use + ticket.weight <= key_limit
 end
 
 -- Stores a ticket and adds it to every count and index (`sign` is ADD), or undoes all that (REMOVE).

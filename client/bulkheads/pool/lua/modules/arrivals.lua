@@ -44,7 +44,7 @@ local function waiter_to_displace(ticket, key_use, rivals)
 end
 
 local function reason_to_shed(ticket, key_use)
-  if totals.in_use > spec.maxParallelization then return 'draining' end
+  if totals.in_use > (spec.ceiling or spec.maxParallelization) then return 'draining' end
   local key_limit = ticket.key and limits_of(ticket.key).keyMaxParallelization
   return key_limit and key_use.in_use > key_limit and 'key_draining'
 end
@@ -65,6 +65,7 @@ local function hold_back(field, ticket, order)
 
   local hopeless = (ticket.weight > 1 or ticket.enclosing or ticket.cost) and require('nesting').never_fits(ticket)
   if hopeless then return hopeless end
+  if spec.ceiling and not fits(ticket, totals.in_use, 0) then totals.filled = now end
 
   local rivals, displaced, timed_reason, ready = full_queue(ticket, key_use), nil, nil, nil
   if is_timed() then

@@ -9,6 +9,9 @@ local function start()
     changes.fair, concerns_all = false, true
     require('rates').forget_removed()
   end
+  if not spec.ceiling and require('records').fetch('adaptive') then
+    totals.adapted, totals.filled, changes.adaptive = nil, nil, false
+  end
   totals.recheck = totals.queued > 0 and (concerns_all and ALL or SPECIAL) or nil
 end
 

@@ -14,6 +14,7 @@ local function apply(given)
   for _, pause in ipairs(given.pauses or {}) do
     require('pauses').begin(unpack(pause))
   end
+  if given.work and spec.ceiling then require('adaptive').add_work(given.work, ADD) end
   -- What calls really cost. Their releases follow.
   for _, settlement in ipairs(spec.rateNames and given.settled or {}) do
     local field, born, cost = unpack(settlement)

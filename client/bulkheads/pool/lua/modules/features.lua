@@ -2,7 +2,7 @@
 -- the pool at all, because it would admit calls past that limit.
 
 -- The names of those that these scripts enforce.
-local known = { rates = true, fair_share = true, key_overrides = true }
+local known = { rates = true, fair_share = true, key_overrides = true, adaptive = true }
 
 local function open()
   for _, name in ipairs(type(spec.needs) == 'table' and spec.needs or { spec.needs }) do
@@ -12,6 +12,10 @@ local function open()
     end
   end
   spec.maxParallelization = spec.size or spec.maxParallelization
+  if spec.floor then
+    spec.ceiling = spec.size
+    spec.maxParallelization = math.min(math.max(totals.adapted or spec.ceiling, spec.floor), spec.ceiling)
+  end
 end
 
 -- The scripts of version 0.1 do not read `needs`. Without `totals.minute` they fail before they write anything,

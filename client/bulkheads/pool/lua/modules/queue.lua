@@ -64,12 +64,16 @@ local function serve_eligible()
   local next_up, position = nil, 1
   while budget > 0 and totals.queued > 0 do
     local room = serves_all and WAITERS_READ_AT_ONCE or spec.maxParallelization - totals.in_use
+    if room <= 0 and spec.ceiling and totals.eligible > 0 then
+      totals.filled, room = now, require('adaptive').room_for_nested_waiters()
+    end
     if room <= 0 and spec.fair and spec.rates then require('fair_share').set_bottleneck(nil) end
     if not serves_all and (room <= 0 or totals.eligible == 0 or totals.recovery) then return end
     if not (next_up and next_up[position]) then
       local prefix = serves_all and ALL or spec.fair and require('fair_share').order() or ELIGIBLE
       next_up, position =
-        index.first(prefix, (room == 1 or spec.needs) and '1' or math.min(room, WAITERS_READ_AT_ONCE)), 1
+        index.first(prefix, (room == 1 or spec.fair or spec.rateNames) and '1' or math.min(room, WAITERS_READ_AT_ONCE)),
+        1
     end
     local records, field = require('records'), members.field_of(next_up[position])
     local ticket, session = records.fetch(field), records.fetch('s:' .. records.session_id(field))
@@ -87,6 +91,7 @@ local function serve_eligible()
       return
     elseif not has_room and notices.is_reachable(session) then
       -- Lighter calls do not pass a heavy waiter.
+      totals.filled = spec.ceiling and now
       return
     elseif has_room and not is_held and notices.announce_grant(session, field, ticket) then
       start(session, field, ticket)
