@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -112,6 +113,27 @@ def test_anybody_may_ask_sentinel_and_nobody_may_command_it(start_pods):
         for command in ("SENTINEL FAILOVER bulkheads", "SENTINEL CONFIG GET *", "SHUTDOWN"):
             with pytest.raises(redis.exceptions.NoPermissionError):
                 stranger.execute_command(*command.split())
+
+
+@pytest.mark.long
+def test_a_sentinel_that_is_busy_beside_a_new_pod_is_made_to_connect_again(start_pods):
+    """The socket that makes it spin needs a Service, so here questions keep it busy."""
+    pods = start_pods()
+
+    def links():
+        return {each["id"] for each in client.client_list() if each["name"].startswith("sentinel-")}
+
+    def has_new_links():
+        sentinel.sendall(b"INFO\r\n" * 1000 + b"PING\r\n")
+        assert b"+PONG\r\n" in replies
+        return len(links() - first) == 2
+
+    with pods.client() as client, ExitStack() as stack:
+        first = wait_until(lambda: len(found := links()) == 2 and found)
+        sentinel = stack.enter_context(socket.create_connection((ADDRESSES[0], pods.sentinel_port)))
+        replies = stack.enter_context(sentinel.makefile("rb"))
+        wait_until(has_new_links, interval=0)
+    assert "having it connect again" in pods.pods[0].log("caretaker")
 
 
 def test_a_flood_of_writes_and_an_endless_script_cost_other_pools_no_call(start_pods):

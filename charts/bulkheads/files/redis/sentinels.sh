@@ -14,6 +14,9 @@ own_address() { cat "$OWN_ADDRESS_FILE"; }
 
 all_addresses() { cat "$ADDRESSES_FILE" 2>/dev/null; }
 
+# A pod's Sentinel has the same id in each life, so that the others never count one that is gone as a voter.
+id_of() { echo "$1" | sha1sum | cut -c 1-40; }
+
 knows_other_sentinels() { grep -qs '^sentinel known-sentinel' "$SENTINEL_CONFIG"; }
 
 # Sends a command to this pod's Sentinel, as its administrator.

@@ -20,9 +20,6 @@ address_of() {
 
 first_address() { all_addresses | head -n 1; }
 
-# A pod's Sentinel has the same id in each life, so that the others never count one that is gone as a voter.
-id_of() { echo "$1" | sha1sum | cut -c 1-40; }
-
 # Whether another pod's Redis uses TLS while this one does not, or the reverse.
 has_unlike_peer() {
   if has_tls; then other_way=; else other_way="--tls --insecure"; fi
