@@ -141,8 +141,9 @@ def _plain_request(request: Any) -> Any:
 
 
 def _label(request: HttpRequest) -> str:
-    match = request.resolver_match
-    return f"{request.method} {f'/{match.route}' if match else request.path}"
+    if request.resolver_match is None:
+        return f"{request.method} {request.path}"
+    return f"{request.method} /{request.resolver_match.route.removeprefix('^').removesuffix('$')}"
 
 
 def _response_for(answer: Answer) -> HttpResponse:
