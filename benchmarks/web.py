@@ -1,7 +1,8 @@
-"""What each middleware adds to a request: python -m benchmarks.web
+"""What each web adapter adds to a request: python -m benchmarks.web
 
 A bare application runs with and without the middleware, on a real Redis with room for every caller.
 It is measured twice: called directly, which isolates the middleware, and over HTTP on uvicorn and gunicorn.
+The FastAPI dependency and the Django decorator are measured over HTTP, beside the same route without them.
 Each request posts a body and gets one of the same size back, in chunks of 64 KiB.
 """
 
@@ -23,7 +24,8 @@ from tests.support.pools import Pools
 from tests.support.redis_server import RedisServer
 
 CHUNK = 64 * 1024
-BODIES = {"100 B": bytes(100), "1 MiB": bytes(1 << 20)}
+SMALL_BODY = {"100 B": bytes(100)}
+BODIES = {**SMALL_BODY, "1 MiB": bytes(1 << 20)}
 CALLERS = (1, 100)
 
 
@@ -127,13 +129,13 @@ def in_tasks(caller, callers):
     return asyncio.run(main())
 
 
-def compare(label, bare, limited, options):
+def compare(label, bare, limited, options, bodies=BODIES):
     def microseconds_each(run, body, callers):
         began = time.monotonic()
         count = run(body, callers, began + options.seconds)
         return (time.monotonic() - began) / count * 1e6
 
-    for callers, (size, body) in product(CALLERS, BODIES.items()):
+    for callers, (size, body) in product(CALLERS, bodies.items()):
         # In turns, so that noise falls on both. The first pair warms up.
         pairs = [
             [microseconds_each(run, body, callers) for run in (bare, limited)]
@@ -141,7 +143,8 @@ def compare(label, bare, limited, options):
         ][1:]
         without, within = map(statistics.median, zip(*pairs, strict=True))
         added = statistics.median(after - before for before, after in pairs)
-        report.row(label, callers, size, f"{without:.0f}", f"{within:.0f}", f"{added:+.0f}")
+        ratio = statistics.median(after / before for before, after in pairs)
+        report.row(label, callers, size, f"{without:.0f}", f"{within:.0f}", f"{added:+.0f}", f"{ratio:.2f}")
 
 
 def uvicorn(app, port):
@@ -152,10 +155,18 @@ def gunicorn(app, port):
     return ["gunicorn", app, "--bind", f"{HOST}:{port}", "--preload", "--threads", str(max(CALLERS))]
 
 
+FRAMEWORKS = (
+    (uvicorn, "fastapi_app", "async"),
+    (uvicorn, "django_asgi", "async"),
+    (uvicorn, "django_asgi", "plain"),
+    (gunicorn, "django_wsgi", "plain"),
+)
+
+
 def main():
     options = report.options(__doc__, seconds=0.4).parse_args()
     print("Microseconds for each request (elapsed time over requests), as medians.")
-    report.heading("Called", "Callers", "Body", "Without", "With", "Added")
+    report.heading("Called", "Callers", "Body", "Without", "With", "Added", "Ratio")
     with (
         tempfile.TemporaryDirectory() as directory,
         RedisServer(Path(directory)) as redis,
@@ -172,6 +183,12 @@ def main():
             with serving(server, f"benchmarks.web:{app}", Path(directory), pools.env) as site:
                 bare, limited = (partial(call_server, site.port, path) for path in ("/", "/limited"))
                 compare(server.__name__, bare, limited, options)
+        for server, app, view in FRAMEWORKS:
+            with serving(server, f"benchmarks.harness.frameworks:{app}", Path(directory), pools.env) as site:
+                bare, limited = (
+                    partial(call_server, site.port, f"{path}/{view}") for path in ("", "/limited")
+                )
+                compare(f"{app}, {view} view, {server.__name__}", bare, limited, options, SMALL_BODY)
 
 
 if __name__ == "__main__":
