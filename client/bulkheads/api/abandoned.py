@@ -20,7 +20,7 @@ _watches: dict[Ticket, tuple[Watch, ref[Task[Any]] | None]] = {}
 
 
 def watch_steps(ticket: Ticket) -> Watch:
-    """The generator takes each step inside `with` the result."""
+    """The generator keeps the result's `unread_since` up to date, which is quicker than `with`."""
     permit = ticket.holder and ticket.holder()
     if permit is None or ticket.state is not HOLDING or is_uwsgi_master():
         return Watch(watcher)  # One that nobody looks at. uWSGI's master must have no thread when it forks.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any
 
 from bulkheads.api import abandoned, blocks
@@ -12,16 +14,15 @@ from bulkheads.api.permit import Permit
 from bulkheads.waiting.ticket import Ticket
 
 
-def enter_step(permit: Permit) -> blocks.OpenBlock:
-    """Make the running code a block of a permit that is already held. Close it before any `yield`."""
+def _enter_step(ticket: Ticket) -> blocks.OpenBlock:
     owner = blocks.current_owner()
-    return blocks.open_block(_ticket_of(permit), owner, blocks.enclosing(owner), None)
+    return blocks.open_block(ticket, owner, blocks.enclosing(owner), None)
 
 
 @contextmanager
 def inside(permit: Permit) -> Iterator[None]:
-    """`enter_step` as a `with` block, for where a microsecond does not matter."""
-    step = enter_step(permit)
+    """Make the running code a block of a permit that is already held. It must not enclose a `yield`."""
+    step = _enter_step(_ticket_of(permit))
     try:
         yield
     finally:
@@ -38,26 +39,27 @@ def limit_generator(
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         permit = take(args, kwargs)
+        ticket = _ticket_of(permit)
         try:
-            watch = abandoned.watch_steps(_ticket_of(permit))
+            watch = abandoned.watch_steps(ticket)
             steps = function(*args, **kwargs)
             resume, value = _pause if pauses_first else steps.send, None
             while True:
-                step = enter_step(permit)
+                step, watch.unread_since = _enter_step(ticket), math.inf
                 try:
-                    with watch:
-                        item = resume(value)
+                    item = resume(value)
                 except StopIteration as end:
                     return end.value
                 finally:
                     blocks.close_block(step)
+                    watch.unread_since = monotonic()
                 try:
                     resume, value = steps.send, (yield item)
                 except BaseException as thrown:
                     resume, value = steps.throw, thrown
         finally:
             permit.release()
-            abandoned.forget(_ticket_of(permit))
+            abandoned.forget(ticket)
 
     return generator
 
@@ -69,19 +71,20 @@ def limit_async_generator(
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         permit = await take(args, kwargs)
+        ticket = _ticket_of(permit)
         try:
-            watch = abandoned.watch_steps(_ticket_of(permit))
+            watch = abandoned.watch_steps(ticket)
             steps = function(*args, **kwargs)
             resume, value = _pause_async if pauses_first else steps.asend, None
             while True:
-                step = enter_step(permit)
+                step, watch.unread_since = _enter_step(ticket), math.inf
                 try:
-                    with watch:
-                        item = await resume(value)
+                    item = await resume(value)
                 except StopAsyncIteration:
                     return
                 finally:
                     blocks.close_block(step)
+                    watch.unread_since = monotonic()
                 try:
                     resume, value = steps.asend, (yield item)
                 except BaseException as thrown:
@@ -90,7 +93,7 @@ def limit_async_generator(
             permit.release()  # A generator that is being collected may not await.
             raise
         finally:
-            abandoned.forget(_ticket_of(permit))
+            abandoned.forget(ticket)
             await permit.release_async()
 
     return async_generator
