@@ -19,7 +19,7 @@ INSTALLED := $(VENV)/.with-dev
 RELEASED_COMMIT := 0eaa8f5c9de5e1b79203a45933499cf660fc1a10
 RELEASED := $(abspath $(VENV))/released-$(RELEASED_COMMIT)
 
-.PHONY: test test-long test-oldest-redis-py test-upgrade lint demo e2e chaos bench bench-all
+.PHONY: test test-long test-oldest-redis-py test-upgrade lint demo llm-gateway e2e chaos bench bench-all
 
 test: $(INSTALLED) $(if $(PYTEST_ARGS),,test-oldest-redis-py)
 	$(BIN)/python -m tests.support.programs
@@ -49,6 +49,9 @@ lint: $(INSTALLED)
 
 demo: $(VENV)/.with-sandbox
 	$(BIN)/python examples/demo.py
+
+llm-gateway: $(VENV)/.with-sandbox
+	$(BIN)/python examples/llm_gateway/run.py
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.support.programs
