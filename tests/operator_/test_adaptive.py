@@ -3,7 +3,9 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
+from bulkheads_operator.decisions.adapting import stored_state
 from tests.faults.scene import stays
 from tests.operator_.overrides import Overrides, columns
 from tests.support.waiting import wait_until
@@ -93,3 +95,14 @@ def test_a_restart_of_redis_of_the_operator_or_of_both_keeps_the_limit(site):
     site.redis.restart()
     site.start_operator()
     assert_kept()
+    assert "overload" in stored_state(site.pool().adaptation).reason
+
+
+def test_a_single_report_that_pauses_the_bulkhead_lowers_the_limit(site):
+    site.start_operator()
+    site.apply(maxParallelization=CEILING, adaptive={})
+    wait_decisions(site, 1)
+    with ExitStack() as stack:
+        permits = [stack.enter_context(site.payments.permit()) for _ in range(10)]
+        permits[0].overloaded(retry_after=2)
+    wait_until(lambda: limit_of(site) < CEILING, 30, interval=0.1)

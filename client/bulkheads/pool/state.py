@@ -81,6 +81,7 @@ class Adaptation:
     now: int
     """Both are milliseconds on Redis's clock."""
     was_full: bool
+    was_paused: bool
     work: Work
 
     @property
@@ -91,9 +92,8 @@ class Adaptation:
     def decode(cls, stored: Mapping[str, Any]) -> Adaptation:
         sums = stored["work"] or {}
         work = Work(*(float(sums.get(each.name, 0)) for each in fields(Work)))
-        return cls(
-            str(stored.get("state", "")), int(stored["decided"]), stored["now"], stored["was_full"], work
-        )
+        state, decided = str(stored.get("state", "")), int(stored["decided"])
+        return cls(state, decided, stored["now"], stored["was_full"], stored["was_paused"], work)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

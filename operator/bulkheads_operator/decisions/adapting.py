@@ -30,13 +30,14 @@ def next_state(pool: PoolState, adaptation: Adaptation, remembered: State | None
     if stored is None or pool.status.recovering:
         # Redis has lost the state, or may have brought back an old one.
         return remembered or stored or _first_state(pool, status)
-    sample = _sample(adaptation)
+    sample = _sample(pool, adaptation)
     return decide(stored, sample, _settings(pool)) if sample else stored
 
 
 def _first_state(pool: PoolState, status: Json) -> State:
-    was_adapted = "adaptive" in status and "currentLimit" in status
-    return State.starting_at(status["currentLimit"] if was_adapted else pool.status.max_parallelization)
+    if "adaptive" in status and "currentLimit" in status:
+        return State.starting_at(status["currentLimit"], status["adaptive"].get("reason", ""))
+    return State.starting_at(pool.status.max_parallelization)
 
 
 def _settings(pool: PoolState) -> Settings:
@@ -50,7 +51,7 @@ def _settings(pool: PoolState) -> Settings:
     )
 
 
-def _sample(adaptation: Adaptation) -> Sample | None:
+def _sample(pool: PoolState, adaptation: Adaptation) -> Sample | None:
     work = adaptation.work
     if not (0 < adaptation.age <= _LONGEST_SAMPLE and all(map(math.isfinite, asdict(work).values()))):
         return None
@@ -64,4 +65,6 @@ def _sample(adaptation: Adaptation) -> Sample | None:
         overloaded=max(round(work.overloaded), 0),
         busy=work.busy,
         was_full=adaptation.was_full,
+        was_paused=adaptation.was_paused,
+        peak=pool.status.peak_in_use,
     )

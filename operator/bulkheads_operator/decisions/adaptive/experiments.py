@@ -1,98 +1,117 @@
-"""Telling a queue in the backend from a slow backend: lower the limit, and see if the latency follows.
+"""Telling a queue in the backend from a slow backend: change the limit, and see if the latency follows.
 
-A lower baseline is believed at once. A higher one would license a queue, so it is believed only if the
-latency at the old limit is no worse after the experiment than before it.
+A lower baseline is believed at once. A higher one would license a queue, and a backend that lost capacity
+just as the limit fell looks like one that does not respond. So the limit first goes back up, and the higher
+baseline is believed only if the latency does not follow it that way either.
 """
 
 from dataclasses import replace
 from math import log
 
 from bulkheads_operator.decisions.adaptive.inputs import Settings
-from bulkheads_operator.decisions.adaptive.state import Before, Phase, State
-from bulkheads_operator.decisions.adaptive.window import PRECISE
+from bulkheads_operator.decisions.adaptive.state import Phase, Reading, State
+from bulkheads_operator.decisions.adaptive.window import PRECISE, ROUGH
 
 # A probe aims at this share of the concurrency at which the backend begins to queue.
-_PROBE_DEPTH = 0.875
+_PROBE_DEPTH = 0.8
 _FURTHER_PROBE = 0.6
-# Windows between probes: as a rule, after the baseline has changed, and while all is well at the ceiling.
+# Windows between probes: as a rule, and while the baseline is in doubt.
 _PROBE_INTERVAL = 30
-_SHORT_INTERVAL = 4
-_LONG_INTERVAL = 300
-# A `response` above this means that there is still a queue.
+SHORT_INTERVAL = 4
+# Cuts are judged once they have brought the load down to this share.
+_TELLING_CUT = 0.8
+# Values of `_response`. A probe from the target latency to below the knee has about 0.5.
+_NO_QUEUE = 0.55
 _QUEUE_REMAINS = 0.75
 # Latencies within this factor of each other count as the same.
 _SAME = 1.1
-# The backend changed meanwhile if the latency rose by these factors, at the old limit and at the low one.
-_WORSE_AFTERWARDS = 1.2
-_WORSE_MEANWHILE = 1.5
+# If the latency rises by this factor while the limit is lower, the backend has changed meanwhile.
+_WORSENED = 1.5
 
 
-def response(state: State, before: Before) -> float:
-    """1 if the latency fell in step with the limit, as that of a queue does, and 0 if it did not move."""
-    if not 0 < state.limit < before.load:
-        return 0.0
-    return log(before.latency / state.window.latency) / log(before.load / state.limit)
+def _response(high: Reading, low: Reading) -> float:
+    """1 if the latency moves in step with the load, as that of a queue does, and 0 if it does not move."""
+    return log(high.latency / low.latency) / log(high.load / low.load) if high.load > low.load else 0.0
 
 
-def has_worsened(state: State, before: Before) -> bool:
-    return state.window.latency > before.latency * _WORSE_MEANWHILE
+def _has_worsened(before: Reading, now: Reading) -> bool:
+    return now.latency > before.latency * _WORSENED
 
 
-def start_probe(state: State, settings: Settings) -> State:
+def can_judge_cut(state: State, before: Reading) -> bool:
+    return state.limit <= before.load * _TELLING_CUT
+
+
+def cut_has_helped(state: State, before: Reading) -> bool:
+    return _response(before, state.reading) >= _NO_QUEUE
+
+
+def cut_has_failed(state: State, before: Reading) -> bool:
+    return not cut_has_helped(state, before) and not _has_worsened(before, state.reading)
+
+
+def undo_cut(state: State, before: Reading, settings: Settings) -> State:
+    """Go back to the limit from before a failed cut, unless the failure could still be noise."""
+    noise = state.error / log(before.load / state.limit)
+    if state.error > PRECISE and _response(before, state.reading) + 2 * noise > _NO_QUEUE:
+        return state
+    verifying = _restore(state, before, settings, "A lower limit did not make calls faster.")
+    return verifying.in_phase(Phase.VERIFYING, state.reading)
+
+
+def start_probe(state: State, tolerance: float, settings: Settings) -> State:
     if state.limit <= settings.floor:
         # Nothing lower can be tried. With this baseline the limit rises, and the next probe has room.
-        return _with_baseline(state, state.window.latency, settings).with_new_window()
-    return _probe(state, _PROBE_DEPTH / (settings.tolerance or 1.25), settings)
+        return _with_baseline(state, state.window.latency).with_new_window()
+    return _probe(state, _PROBE_DEPTH / tolerance, settings)
 
 
 def _probe(state: State, share: float, settings: Settings) -> State:
-    probing = state.in_phase(Phase.PROBING, state.as_before())
     wanted = min(state.limit * share, state.limit - 1)
-    reason = "Lowered for a moment, to measure the backend under less load."
-    return probing.moved_to(wanted, settings, reason).settling_for(state.window.turnover)
+    probing = state.moved_to(
+        wanted, settings, "Lowered for a moment, to measure the backend under less load."
+    )
+    return probing.in_phase(Phase.PROBING, state.reading).settling_for(state.window.turnover)
 
 
-def judge_probe(state: State, before: Before, settings: Settings) -> State:
-    window = state.window
-    if window.error(state.spread) > PRECISE:
-        return state
-    state = replace(state, background=min(state.background, window.overload_share))
-    if has_worsened(state, before):
+def judge_probe(state: State, before: Reading, settings: Settings) -> State:
+    now = state.reading
+    if state.error <= ROUGH and _has_worsened(before, now):
         return state.in_phase(Phase.SUSPECTING).with_new_window()
-    if window.latency > state.baseline * _SAME:
-        return propose_baseline(state, before, settings, "The probe has ended.")
-
-    is_lower = window.latency * _SAME < state.baseline
-    state = _with_baseline(state, window.latency, settings, limit_before=before.load)
-    if is_lower and response(state, before) > _QUEUE_REMAINS:
-        if state.limit > settings.floor and window.is_full:
-            return _probe(state, _FURTHER_PROBE, settings)
-        return state.in_phase(Phase.STEERING).with_new_window()
-    return _restore(state, before, settings, "The probe has ended.").in_phase(Phase.STEERING)
-
-
-def propose_baseline(state: State, before: Before, settings: Settings, reason: str) -> State:
-    proposing = replace(state, candidate=state.window.latency).in_phase(Phase.VERIFYING, before)
-    return _restore(proposing, before, settings, reason).settling_for(state.window.turnover)
-
-
-def verify(state: State, before: Before, settings: Settings) -> State:
-    window = state.window
-    if window.error(state.spread) > PRECISE:
+    if state.error > PRECISE:
         return state
-    if window.latency > before.latency * _WORSE_AFTERWARDS:
-        return state.in_phase(Phase.SUSPECTING)
-    state = _with_baseline(state, min(state.candidate, window.latency), settings)
+    restored = _restore(state, before, settings, "The probe has ended.")
+    if now.latency > state.baseline * _SAME:
+        return restored.in_phase(Phase.VERIFYING, now)
+
+    if _response(before, now) <= _QUEUE_REMAINS:
+        return _with_baseline(restored, now.latency).in_phase(Phase.STEERING)
+    if now.latency * _SAME >= state.baseline:
+        # The latency followed the limit, but only down to the baseline. One of the two is chance.
+        return replace(restored, probe_in=SHORT_INTERVAL).in_phase(Phase.STEERING)
+    state = _with_baseline(state, now.latency)
+    if state.limit > settings.floor and state.window.is_full:
+        return _probe(state, _FURTHER_PROBE, settings)
     return state.in_phase(Phase.STEERING).with_new_window()
 
 
-def _restore(state: State, before: Before, settings: Settings, reason: str) -> State:
-    return replace(state, wanted=before.wanted).moved_to(before.wanted, settings, reason)
+def verify(state: State, low: Reading) -> State:
+    now = state.reading
+    if state.error <= ROUGH and now.latency > low.latency * _WORSENED * now.load / low.load:
+        return state.in_phase(Phase.SUSPECTING)
+    if state.error > PRECISE:
+        return state
+    if _response(now, low) > _QUEUE_REMAINS:
+        return state.in_phase(Phase.SUSPECTING)
+    return _with_baseline(state, min(low.latency, now.latency)).in_phase(Phase.STEERING).with_new_window()
 
 
-def _with_baseline(state: State, latency: float, settings: Settings, limit_before: float = 0) -> State:
-    if not state.baseline / _SAME <= latency <= state.baseline * _SAME:
-        return replace(state, baseline=latency, probe_in=_SHORT_INTERVAL)
-    is_well = state.before and limit_before >= settings.ceiling and state.before.latency <= latency * _SAME
-    interval = _LONG_INTERVAL if is_well else _PROBE_INTERVAL
-    return replace(state, baseline=(state.baseline + latency) / 2, probe_in=interval)
+def _restore(state: State, before: Reading, settings: Settings, reason: str) -> State:
+    restored = replace(state, wanted=before.wanted).moved_to(before.wanted, settings, reason)
+    return restored.settling_for(state.window.turnover)
+
+
+def _with_baseline(state: State, latency: float) -> State:
+    if state.baseline / _SAME <= latency <= state.baseline * _SAME:
+        return replace(state, baseline=(state.baseline + latency) / 2, probe_in=_PROBE_INTERVAL)
+    return replace(state, baseline=latency, probe_in=SHORT_INTERVAL)

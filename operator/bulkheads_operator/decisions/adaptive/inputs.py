@@ -20,6 +20,10 @@ class Sample:
     busy: float = 0.0
     # Whether a call waited, or was refused, for want of the bulkhead's slots.
     was_full: bool = False
+    # Whether a report of overload paused the whole bulkhead.
+    was_paused: bool = False
+    # The most slots that were held at once, in the last minute or two.
+    peak: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,14 +8,13 @@ from bulkheads_operator.decisions.adaptive.state import State
 from bulkheads_operator.decisions.adaptive.window import PRECISE
 
 
-def estimate(state: State, settings: Settings) -> State:
+def estimate(state: State, peak: int, settings: Settings) -> State:
     window = state.window
     if overload.is_reported(window, state.background):
-        return state.moved_to(window.use, settings, overload.reason_for(window))
-    error = window.error(state.spread)
-    if error > PRECISE:
+        return state.moved_to(overload.successful_load(window, peak), settings, overload.reason_for(window))
+    if state.error > PRECISE:
         return state
-    state = steering.learn(replace(state, baseline=state.baseline or window.latency), error)
+    state = steering.learn(replace(state, baseline=state.baseline or window.latency))
     if settings.tolerance and window.latency > settings.tolerance * state.baseline:
         wanted = window.use * settings.tolerance * state.baseline / window.latency
         return state.moved_to(wanted, settings, steering.reason_for_cut(state))

@@ -9,6 +9,7 @@ from bulkheads_operator.decisions.adaptive.window import Window
 
 _TOLERATED_SHARE = 0.02
 _FEWEST_REPORTS = 3
+_NO_BACKGROUND = 0.001
 # What a cut keeps: of the concurrency that succeeded, when the last cut did not help, and at the very least.
 _FIRST_CUT = 0.97
 _FURTHER_CUT = 0.8
@@ -18,7 +19,9 @@ _TELLING_CUT = 0.6
 _HARDLY_FALLEN = 0.7
 # A backend that fails more calls than this is given as little as possible, whatever the cause.
 _MOST_BACKGROUND = 0.5
-_REST_ROUNDS = 10.0
+# As a multiple of the time of a call that succeeds.
+_LONGEST_TIMEOUT = 10
+_REST_ROUNDS = 8.0
 # After the rest, growth begins at the first pace and doubles in each round.
 _FIRST_PACE = 0.01
 _FULL_PACE = 0.25
@@ -26,6 +29,8 @@ _FULL_PACE = 0.25
 
 def is_reported(window: Window, background: float) -> bool:
     """Whether there are more reports than chance would explain."""
+    if window.pauses and window.overloaded and background < _NO_BACKGROUND:
+        return True  # A pause stops the calls that would have reported too.
     expected = window.ended * (_TOLERATED_SHARE + background)
     return window.overloaded >= max(_FEWEST_REPORTS, expected + 2.5 * sqrt(expected))
 
@@ -34,23 +39,40 @@ def reason_for(window: Window) -> str:
     return f"{window.overload_share:.0%} of calls reported overload."
 
 
-def successful_load(state: State) -> float:
-    # Slots also spend time on their way from one call to the next, so `use` alone can be far too low.
-    return max(state.window.use, state.load * (1 - state.window.overload_share))
+def successful_load(window: Window, concurrency: float) -> float:
+    """How many calls at once the backend took. `concurrency` is how many it was given."""
+    # The use alone is too low if calls came in bursts, or if slots spend long between one call and the next.
+    return max(window.use, concurrency * (1 - window.overload_share))
 
 
-def back_off(state: State, settings: Settings) -> State:
-    window, share = state.window, state.window.overload_share
+def back_off(state: State, peak: int, settings: Settings) -> State:
+    window, now = state.window, state.reading
     first = state.before if state.phase is Phase.BACKING_OFF else None
-    is_telling = first and (state.load <= first.load * _TELLING_CUT or state.limit <= settings.floor)
-    if first and is_telling and first.overload_share * _HARDLY_FALLEN <= share <= _MOST_BACKGROUND:
-        state = replace(state, background=share, rest=0.0, pace=_FULL_PACE).in_phase(Phase.STEERING)
-        return state.moved_to(first.wanted, settings, "A lower limit did not reduce the reports of overload.")
+    is_telling = first and window.is_full and state.limit <= max(first.load * _TELLING_CUT, settings.floor)
+    if (
+        first
+        and is_telling
+        and first.overload_share * _HARDLY_FALLEN <= now.overload_share <= _MOST_BACKGROUND
+    ):
+        state = replace(state, background=now.overload_share, rest=0.0, pace=_FULL_PACE, wanted=first.wanted)
+        reason = "A lower limit did not reduce the reports of overload."
+        return state.in_phase(Phase.STEERING).moved_to(first.wanted, settings, reason)
 
-    wanted = min(successful_load(state) * _FIRST_CUT, state.load * _FURTHER_CUT if first else state.load - 1)
-    wanted = max(wanted, state.load * _DEEPEST_CUT)
-    before = first if first and not is_telling else state.as_before()
-    resting = replace(state, rest=_REST_ROUNDS, pace=0.0).in_phase(Phase.BACKING_OFF, before)
+    concurrency = min(max(state.load, peak), state.limit)
+    wanted = min(successful_load(window, concurrency) * _FIRST_CUT, concurrency - 1)
+    if first:
+        wanted = min(wanted, concurrency * _FURTHER_CUT)
+    if window.pauses:
+        # The pause has hidden how far the limit is over, so the last step of growth is taken back.
+        wanted = min(wanted, concurrency / (1 + state.pace))
+    wanted = max(wanted, concurrency * _DEEPEST_CUT)
+
+    if not first or is_telling:
+        first = now
+    elif not window.is_full:
+        # The cuts so far have held nobody back, so they prove nothing.
+        first = replace(now, wanted=first.wanted)
+    resting = replace(state, rest=_REST_ROUNDS, pace=0.0).in_phase(Phase.BACKING_OFF, first)
     return resting.moved_to(wanted, settings, reason_for(window)).settling_for(_time_to_fail(state))
 
 
@@ -59,7 +81,7 @@ def _time_to_fail(state: State) -> float:
     window = state.window
     usual = max(window.turnover, state.baseline)
     wasted = (state.load * window.seconds - window.busy) / window.overloaded
-    return max(usual, min(wasted, 10 * usual))
+    return usual if window.pauses else max(usual, min(wasted, _LONGEST_TIMEOUT * usual))
 
 
 def after_calm_window(state: State) -> State:

@@ -10,8 +10,8 @@ from bulkheads_operator.decisions.adaptive.inputs import Settings
 from bulkheads_operator.decisions.adaptive.window import Window
 
 _FORMAT = 1
-# After a cut by more than this share, the calls that began before it are left out of the next window.
-_LARGE_CUT = 0.1
+# After a move by more than this factor, the calls that began before it are left out of the next window.
+_LARGE_MOVE = 1.1
 
 
 class Phase(StrEnum):
@@ -26,8 +26,8 @@ class Phase(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Before:
-    """How things stood before the limit was lowered, to judge the effect by."""
+class Reading:
+    """How things stood in one window, to judge the effect of a change of the limit by."""
 
     wanted: float
     # The limit, or the slots in use if the limit held nobody back.
@@ -44,37 +44,43 @@ class State:
     reason: str
     # The limit before rounding. It stays above a ceiling that was lowered, and returns when that is lifted.
     wanted: float
+    # That of the last step.
+    ceiling: int = 0
     # The latency of the backend when it has no queue, in seconds. It is 0 until it has been measured.
     baseline: float = 0.0
-    # A higher baseline, which has yet to be verified.
-    candidate: float = 0.0
     # The usual `Window.spread`.
     spread: float = 0.0
     # The share of calls that report overload whatever the limit is.
     background: float = 0.0
     # Windows until the next probe.
-    probe_in: int = 0
+    probe_in: float = 0.0
     # Rounds for which the limit may not grow, and then the share by which it may grow in one.
     rest: float = 0.0
     pace: float = 0.0
     # Seconds of samples to leave out.
     settling: float = 0.0
     window: Window = field(default_factory=Window)
-    before: Before | None = None
+    # The reading from before the change of the limit that is being judged.
+    before: Reading | None = None
 
     @classmethod
-    def starting_at(cls, limit: int) -> Self:
-        return cls(limit, Phase.LEARNING, "The limit has not moved yet.", float(limit))
+    def starting_at(cls, limit: int, reason: str = "") -> Self:
+        return cls(limit, Phase.LEARNING, reason or "The limit has not moved yet.", float(limit))
 
     @property
     def load(self) -> float:
         """The concurrency that a cut has to start from if it is to have an effect."""
         return self.limit if self.window.is_full else min(max(self.window.use, 1.0), self.limit)
 
-    def as_before(self) -> Before:
-        return Before(self.wanted, self.load, self.window.latency, self.window.overload_share)
+    @property
+    def error(self) -> float:
+        return self.window.error(self.spread)
 
-    def in_phase(self, phase: Phase, before: Before | None = None) -> Self:
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.wanted, self.load, self.window.latency, self.window.overload_share)
+
+    def in_phase(self, phase: Phase, before: Reading | None = None) -> Self:
         return replace(self, phase=phase, before=before)
 
     def with_new_window(self) -> Self:
@@ -87,11 +93,14 @@ class State:
         wanted = max(wanted, settings.floor)
         limit = round(settings.bound(wanted))
         moved = replace(self, limit=limit, wanted=wanted, reason=reason, window=Window())
-        return moved.settling_for(self.window.turnover) if limit < self.limit * (1 - _LARGE_CUT) else moved
+        if limit < self.limit / _LARGE_MOVE:
+            return moved.settling_for(self.window.turnover)
+        # Growth can afford a window that is a little out of date.
+        return replace(moved, settling=self.window.turnover) if limit > self.limit * _LARGE_MOVE else moved
 
     def settling_for(self, turnover: float) -> Self:
         """Leave out the next sample, and more until most of the calls that are running now have ended."""
-        return replace(self, settling=max(1.5 * turnover, 0.5))
+        return replace(self, settling=max(1.5 * turnover, 1.0))
 
     def encode(self) -> str:
         return json.dumps([_FORMAT, *astuple(self)], separators=(",", ":"))
@@ -102,7 +111,7 @@ class State:
         try:
             version, limit, phase, reason, *numbers, window, before = json.loads(text)
             state = cls(limit, Phase(phase), reason, *numbers)
-            state = replace(state, window=Window(*window), before=before and Before(*before))
+            state = replace(state, window=Window(*window), before=before and Reading(*before))
             is_sound = (
                 version == _FORMAT
                 and isinstance(limit, int)

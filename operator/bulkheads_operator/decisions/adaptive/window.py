@@ -1,7 +1,7 @@
 """The samples since the last decision, added up until they say something."""
 
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
 from typing import Self
 
 from bulkheads_operator.decisions.adaptive.inputs import Sample
@@ -10,6 +10,8 @@ from bulkheads_operator.decisions.adaptive.inputs import Sample
 PRECISE = 0.04
 ROUGH = 0.12
 _FEWEST_CALLS = 40
+# A shorter window is rough at best, since it may see mainly the short calls end.
+_FEWEST_TURNOVERS = 1.5
 # So many calls count as precise, however widely their times are spread.
 _MOST_CALLS = 5000
 # A clock may read zero for a very short body, and latencies are divided by each other.
@@ -28,6 +30,7 @@ class Window:
     overloaded: int = 0
     busy: float = 0.0
     ended_while_full: int = 0
+    pauses: int = 0
 
     def plus(self, sample: Sample) -> Self:
         return type(self)(
@@ -39,6 +42,7 @@ class Window:
             self.overloaded + sample.overloaded,
             self.busy + sample.busy,
             self.ended_while_full + (sample.calls + sample.overloaded) * sample.was_full,
+            self.pauses + sample.was_paused,
         )
 
     @property
@@ -81,7 +85,9 @@ class Window:
 
     def error(self, usual_spread: float) -> float:
         """The relative standard error of `latency`. A short window may have missed the rare long calls."""
-        if self.calls < _FEWEST_CALLS or self.seconds < self.latency:
-            return float("inf")
+        if self.calls < _FEWEST_CALLS or self.seconds < self.latency / 2:
+            return inf
         error = sqrt(max(self.spread, usual_spread) / self.calls)
+        if self.seconds < _FEWEST_TURNOVERS * self.turnover:
+            return max(error, ROUGH)
         return min(error, PRECISE) if self.calls >= _MOST_CALLS else error

@@ -27,6 +27,7 @@ local function describe()
     decided = record.decided,
     now = now,
     was_full = (totals.filled or -1) >= record.decided,
+    was_paused = require('pauses').end_of(totals) / 1000 > record.decided,
     work = record.work,
   }
 end

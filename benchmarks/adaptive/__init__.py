@@ -1,0 +1,1 @@
+"""The adaptive limit in a seeded simulation, and on a real PostgreSQL."""
