@@ -60,7 +60,7 @@ WRONG = {
     "unknown field 'maxQueueing': check its spelling and indentation": CLEAN + "maxQueueing: 5\n",
     "unknown field 'maxQueuing'": CLEAN + "  maxQueuing: 5\n",
     "rates has the name 'a' more than once": CLEAN + "  rates: [&a {name: a, limit: 1, per: 1s}, *a]\n",
-    "burst of the rate a must not be above": CLEAN + "  rates: [{name: a, limit: 1, per: 1s, burst: 2}]\n",
+    r"rates\[0\]: the burst .* above": CLEAN + "  rates: [{name: a, limit: 1, per: 1s, burst: 2}]\n",
     "overrides has the key 'a' more than once": CLEAN + "  perKey: {overrides: [{key: a}, {key: a}]}\n",
     "metadata has an unknown field": CLEAN.replace("  name:", "  namespce: b\n  name:"),
     "must be bulkheads.dev/v1 and Bulkhead, not 'v1'": CLEAN.replace("bulkheads.dev/", ""),

@@ -68,7 +68,11 @@ def read_rates(path: str, given: object, ignore_unknown: bool) -> list[Rate]:
     for position, each in enumerate(check_list(path, given, MAX_RATES)):
         fields = read_fields(f"{path}[{position}]", each, _FIELDS, ("name", "limit", "per"), ignore_unknown)
         fields["per"] = read_duration(f"{path}[{position}].per", fields["per"], *PER_BOUNDS)
-        rates.append(Rate(**fields))
+        try:
+            rates.append(Rate(**fields))
+        except (TypeError, ValueError) as error:
+            # A thousand overrides may each have a rate of that name.
+            raise type(error)(f"{path}[{position}]: {error}") from None
     return rates
 
 
