@@ -21,20 +21,21 @@ RELEASED := $(abspath $(VENV))/released-$(RELEASED_COMMIT)
 
 .PHONY: test test-long test-oldest-redis-py test-upgrade lint demo llm-gateway e2e chaos bench bench-all
 
+test: OLDEST_TESTS = -k 'by_url_and_by_client and 8.8'
 test: $(INSTALLED) $(if $(PYTEST_ARGS),,test-oldest-redis-py)
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/pytest -n $(WORKERS) -m 'not long' $(PYTEST_ARGS)
 
-test-long: $(INSTALLED)
+test-long: $(INSTALLED) $(if $(PYTEST_ARGS),,test-oldest-redis-py)
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/pytest -n 3 -m long $(PYTEST_ARGS)
 
-# Only connecting uses redis-py, so only those tests run again.
+# Only connecting uses redis-py, so only those tests run again. make test takes one for each kind of Redis.
 test-oldest-redis-py: $(INSTALLED)
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(OLDEST) redis==6.4.0
 	PYTHONPATH=$(OLDEST) $(BIN)/python -c 'import redis; assert redis.__version__ == "6.4.0"'
-	PYTHONPATH=$(OLDEST) $(BIN)/pytest -n $(WORKERS) tests/faults/test_connecting.py
+	PYTHONPATH=$(OLDEST) $(BIN)/pytest $(or $(OLDEST_TESTS),-n 3) tests/faults/test_connecting.py
 
 test-upgrade: $(INSTALLED) $(RELEASED)/.installed
 	$(BIN)/python -m tests.support.programs

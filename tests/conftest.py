@@ -1,5 +1,6 @@
 """Real servers for the tests. A session is one pytest-xdist worker."""
 
+import gc
 import os
 import sys
 
@@ -20,8 +21,19 @@ def pytest_configure():
     os.environ.update(GOGC="400", GOMAXPROCS="1")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the tests import stays for good, so no garbage collection need go through it, then or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_collection_modifyitems(items):
-    """An idle API server is not free, so a worker starts its own only for the last part of the run."""
+    """The tests of an API server keep the cores busy, so they run after those with tight time bounds."""
     items.sort(key=lambda item: "api_server" in item.fixturenames)
 
 

@@ -3,6 +3,8 @@
 The base install has this script but not the extras, so each command imports what it needs when it runs.
 """
 
+import gc
+
 import click
 
 from bulkheads.spec import check_namespace
@@ -131,9 +133,13 @@ def run(
     It needs a kubeconfig or a service account, and the Redis URL: in BULKHEADS_REDIS_URL, or in the file
     that BULKHEADS_REDIS_URL_FILE names.
     """
+    # What is imported stays for good. Collecting among it would slow the start and lengthen every pause.
+    gc.disable()
     with needs_extra("operator"):
         from bulkheads_operator.service import serve
         from bulkheads_operator.telemetry import configure_logging
+    gc.freeze()
+    gc.enable()
     configure_logging(log_format, log_level)
     serve(namespaces, installation, predecessors, owns_redis, replicas, listen, settings_name)
 

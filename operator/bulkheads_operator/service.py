@@ -108,8 +108,7 @@ def _tune_interpreter() -> None:
     """Keep a pass over thousands of pools from delaying a resize."""
     # A resize takes the GIL back after each of its dozen system calls, and waits this long each time.
     sys.setswitchinterval(0.0005)
-    # A full collection stops every thread, so make it rarer, and spare it the imported modules.
-    gc.freeze()
+    # A full collection stops every thread, so make it rarer.
     gc.set_threshold(20_000, 10, 10)
 
 

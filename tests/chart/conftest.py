@@ -3,6 +3,7 @@ import pytest
 from bulkheads_operator.sandbox import ApiServer
 from tests.chart.release import Release
 from tests.support import rest
+from tests.support.matrices import first_only
 from tests.support.programs import HELM_4, HELM_BUILDS
 
 
@@ -37,7 +38,7 @@ def release(new_release):
     return new_release()
 
 
-@pytest.fixture(params=HELM_BUILDS, ids=lambda build: f"helm-{build.version}")
+@pytest.fixture(params=first_only(*HELM_BUILDS), ids=lambda build: f"helm-{build.version}")
 def helm(request):
     return request.param
 

@@ -3,6 +3,7 @@
 import shutil
 import tomllib
 
+import pytest
 import yaml
 
 from tests.chart.release import CHART, ROOT, Release
@@ -27,7 +28,7 @@ def test_the_chart_and_the_example_name_this_version():
     assert example["images"][0]["newTag"] == version
 
 
-def test_the_crd_is_upgraded_and_outlives_an_uninstall_with_its_bulkheads(own_api_server, tmp_path):
+def test_the_crd_is_upgraded_and_outlives_an_uninstall_with_its_bulkheads(own_api_server, tmp_path, helm):
     api = own_api_server
 
     def crd_spec():
@@ -40,23 +41,21 @@ def test_the_crd_is_upgraded_and_outlives_an_uninstall_with_its_bulkheads(own_ap
     older_crd = older / "files" / "crd.yaml"
     older_crd.write_text(older_crd.read_text().replace("shortNames: [bh]", "shortNames: [old]"))
 
-    for helm in HELM_BUILDS:
-        release = Release(api, "default", tmp_path, helm)
-        api.kubectl("delete", CRD, OVERRIDE_CRD)
-        release.helm("install", "bulkheads", older)
-        assert crd_spec()["names"]["shortNames"] == ["old"]
-        release.deploy(crds={"enabled": True})
-        assert crd_spec() == spec
+    release = Release(api, "default", tmp_path, helm)
+    api.kubectl("delete", CRD, OVERRIDE_CRD)
+    release.helm("install", "bulkheads", older)
+    assert crd_spec()["names"]["shortNames"] == ["old"]
+    release.deploy(crds={"enabled": True})
+    assert crd_spec() == spec
 
-        api.kubectl("wait", "--for=condition=Established", CRD)
-        apply_bulkhead(api, "default/payments", maxParallelization=3)
-        release.helm("uninstall", "bulkheads")
-        assert release.get("bulkhead/payments")["spec"]["maxParallelization"] == 3
+    api.kubectl("wait", "--for=condition=Established", CRD)
+    apply_bulkhead(api, "default/payments", maxParallelization=3)
+    release.helm("uninstall", "bulkheads")
+    assert release.get("bulkhead/payments")["spec"]["maxParallelization"] == 3
 
-        release.deploy(crds={"enabled": True, "keep": False})
-        release.helm("uninstall", "bulkheads")
-        api.kubectl("wait", "--for=delete", CRD, OVERRIDE_CRD)
-        api.kubectl("create", "--filename", ROOT / "crds")
+    release.deploy(crds={"enabled": True, "keep": False})
+    release.helm("uninstall", "bulkheads")
+    api.kubectl("wait", "--for=delete", CRD, OVERRIDE_CRD)
 
 
 def test_all_pods_meet_the_restricted_pod_security_standard(release):
@@ -72,6 +71,7 @@ def test_a_field_that_kubernetes_does_not_know_fails_an_install(release):
     assert "nodeAfinity" in release.deploy(check=False, affinity={"nodeAfinity": {}}).stderr
 
 
+@pytest.mark.parametrize("helm", HELM_BUILDS, ids=str)
 def test_new_namespaces_or_a_new_password_restart_no_pod(new_release, helm):
     release = new_release(helm)
 
@@ -86,6 +86,7 @@ def test_new_namespaces_or_a_new_password_restart_no_pod(new_release, helm):
     assert pods() == before
 
 
+@pytest.mark.parametrize("helm", HELM_BUILDS, ids=str)
 def test_a_helm_upgrade_treats_a_size_set_by_hand_as_the_docs_say(new_release, tmp_path, helm):
     release, chart = new_release(helm), tmp_path / "application"
     (chart / "templates").mkdir(parents=True)

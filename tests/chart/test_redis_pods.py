@@ -224,6 +224,7 @@ def test_new_pods_elect_no_primary_beside_a_single_pod_that_refuses_their_passwo
     assert pods.primaries() == [0]
 
 
+@pytest.mark.long
 def test_a_single_pod_goes_on_alone_when_the_pods_that_had_joined_it_are_taken_away(start_pods):
     pods = start_pods()
     pods.values["replicas"] = 3
@@ -237,6 +238,7 @@ def test_a_single_pod_goes_on_alone_when_the_pods_that_had_joined_it_are_taken_a
         assert pods.primaries() == [0]
 
 
+@pytest.mark.long
 def test_a_rollout_that_turns_tls_on_finishes_and_never_has_two_primaries(start_pods):
     pods = start_pods(replicas=3)
     pods.values["tls"] = TLS

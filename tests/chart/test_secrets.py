@@ -10,6 +10,7 @@ from tests.chart.documented_acl import documented_rights
 from tests.chart.logins import refusal, wait_for_new_url, wait_until_refused
 from tests.chart.release import CHART, RENDERED_SECRETS
 from tests.chart.test_redis import create_pools, use_fully
+from tests.support.matrices import first_only
 from tests.support.programs import HELM_4, REDIS_BUILDS
 from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
@@ -34,7 +35,7 @@ def versions(release, *namespaces):
     return [release.get(f"secret/{name}", where)["metadata"]["resourceVersion"] for name, where in places]
 
 
-@pytest.mark.parametrize("build", REDIS_BUILDS, ids=str)
+@pytest.mark.parametrize("build", first_only(*REDIS_BUILDS), ids=str)
 def test_the_operators_acl_is_the_documented_one_and_allows_all_that_is_needed(release, new_namespace, build):
     shop, reports = release.namespace, new_namespace()
     password = {"password": "any text: \"'#@/ \\ é\n!"}

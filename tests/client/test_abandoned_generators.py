@@ -19,11 +19,9 @@ def collections(monkeypatch):
     monkeypatch.setattr(abandoned, "watcher", dropped._Watcher())
     made, collect = [], gc.collect
     monkeypatch.setattr(gc, "collect", lambda: made.append(collect()))
-    gc.freeze()  # Collecting only the test's own objects is quick.
     gc.disable()
     yield made
     gc.enable()
-    gc.unfreeze()
 
 
 def abandon(steps):

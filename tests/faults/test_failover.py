@@ -20,6 +20,7 @@ from bulkheads_operator.sandbox.ports import reserved_port
 from tests.faults.crowd import Crowd
 from tests.faults.scene import SLACK, finish_in_order, stays
 from tests.support.cluster import Cluster
+from tests.support.matrices import first_only
 from tests.support.programs import REDIS_7, REDIS_8, REDIS_BUILDS, VALKEY
 from tests.support.proxy import FaultProxy
 from tests.support.redis_server import RedisServer
@@ -230,7 +231,7 @@ def test_sentinels_are_reached_by_a_process_that_can_start_no_thread(stage, tmp_
     assert is_confirmed(*connect(stage, servers.url))
 
 
-@pytest.mark.parametrize("build", REDIS_BUILDS, ids=str)
+@pytest.mark.parametrize("build", first_only(*REDIS_BUILDS), ids=str)
 def test_confirming_the_primary_opens_no_connection(stage, tmp_path, build):
     servers = stage(SentinelSet(tmp_path, build=build, tls=True))
     topology, connection = connect(stage, servers.url)
@@ -259,7 +260,7 @@ def test_a_sentinel_user_that_may_only_ask_for_the_address_follows_a_failover(st
     crowd.check()
 
 
-@pytest.mark.parametrize("build", REDIS_BUILDS, ids=str)
+@pytest.mark.parametrize("build", first_only(*REDIS_BUILDS), ids=str)
 def test_clients_leave_a_primary_that_turned_read_only_behind_one_address(stage, scene_at, tmp_path, build):
     old = stage(RedisServer(tmp_path / "old", build=build))
     new = stage(RedisServer(tmp_path / "new", build=build, config=[f"replicaof {old.host} {old.port}"]))
@@ -273,7 +274,7 @@ def test_clients_leave_a_primary_that_turned_read_only_behind_one_address(stage,
     crowd.check()
 
 
-@pytest.mark.parametrize("build", REDIS_BUILDS, ids=str)
+@pytest.mark.parametrize("build", first_only(*REDIS_BUILDS), ids=str)
 def test_a_slot_that_migrates_under_load_refuses_nobody_and_needs_no_recovery(
     stage, scene_at, tmp_path, build
 ):

@@ -13,6 +13,7 @@ from bulkheads_operator.sandbox import OVERRIDE_CRD, ApiServer
 from tests.faults.scene import SLACK
 from tests.operator_.deployment import Site
 from tests.operator_.overrides import Overrides, columns, override_manifest
+from tests.support.matrices import first_only
 from tests.support.waiting import wait_until
 
 
@@ -86,7 +87,7 @@ def test_it_ends_to_the_second_though_another_operator_began_it(site, overrides,
     assert site.pool().status.max_parallelization == 0
 
 
-@pytest.mark.parametrize("seconds_left", [{"incident": 6}, {"older": 10, "incident": 6}])
+@pytest.mark.parametrize("seconds_left", first_only({"older": 10, "incident": 6}, {"incident": 6}))
 def test_it_ends_on_time_with_no_operator_but_not_before_an_older_one(
     site, overrides, operator, seconds_left
 ):

@@ -20,6 +20,7 @@ from bulkheads_operator.loops.supervisor import Supervisor
 from bulkheads_operator.sandbox import Process, operator_process
 from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from tests.operator_.deployment import Operator
+from tests.support.matrices import first_only
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -107,7 +108,7 @@ def test_metrics_follow_the_pool_and_are_all_documented(site, operator):
     assert {name for name in served if name.startswith("bulkhead")} == set(documented)
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("replicas", first_only(2, 1))
 def test_use_counts_are_written_at_most_20_times_a_second_and_for_every_bulkhead(site, replicas):
     site.start_operator(f"--replicas={replicas}")
     header = {"apiVersion": "bulkheads.dev/v1", "kind": "Bulkhead", "spec": {"maxParallelization": 1}}

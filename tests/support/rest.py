@@ -3,10 +3,10 @@
 Starting kubectl costs as much as fifty of these, so it is for the steps whose subject is what a user types.
 """
 
-import json
 import uuid
-from contextlib import closing
-from http.client import HTTPSConnection
+from functools import lru_cache
+
+from urllib3 import HTTPSConnectionPool
 
 from bulkheads_operator.sandbox.ports import HOST
 
@@ -30,6 +30,11 @@ def path_of(namespace, kind, name=""):
     return f"/{_GROUPS.get(kind, 'api/v1')}/namespaces/{namespace}/{kind}s/{name}".removesuffix("/")
 
 
+@lru_cache(maxsize=2)
+def _connections(api):
+    return HTTPSConnectionPool(HOST, api.port, timeout=60, retries=False, ssl_context=api.tls_context())
+
+
 def request(api, method, path, body=None, *, patch=None):
     headers = {
         "Authorization": f"Bearer {api.token}",
@@ -37,10 +42,8 @@ def request(api, method, path, body=None, *, patch=None):
     }
     if body is not None:
         path += "?fieldValidation=Strict&fieldManager=tests" + ("&force=true" if patch == "apply" else "")
-    with closing(HTTPSConnection(HOST, api.port, timeout=60, context=api.tls_context())) as connection:
-        connection.request(method, path, None if body is None else json.dumps(body), headers)
-        response = connection.getresponse()
-        reply = json.load(response)
+    response = _connections(api).request(method, path, json=body, headers=headers)
+    reply = response.json()
     if response.status >= 300:
         raise RestError(response.status, reply["message"])
     return reply

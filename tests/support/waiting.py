@@ -7,25 +7,29 @@ import time
 
 import pytest
 
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 0.05
+_MOST_DELAY = 0.02
+"""The part of a wait by which it may end late. Long waits are where polling costs the most."""
 
-def wait_until(predicate, timeout=15, message=None, *, interval=0.01):
+
+def wait_until(predicate, timeout=15, message=None, *, interval=None):
     """Return the first true value of `predicate()`, or fail the test after `timeout` seconds.
 
     `message` says what was awaited. It may be a function, called only on failure.
     """
     __tracebackhide__ = True
-    poll = _poller(predicate, timeout, message)
+    poll, began = _poller(predicate, timeout, message), time.monotonic()
     while not (value := poll()):
-        time.sleep(interval)
+        time.sleep(_interval_since(began) if interval is None else interval)
     return value
 
 
-async def wait_until_async(predicate, timeout=15, message=None, *, interval=0.01):
+async def wait_until_async(predicate, timeout=15, message=None, *, interval=None):
     """`wait_until`, letting the event loop run meanwhile. The predicate is a plain function."""
     __tracebackhide__ = True
-    poll = _poller(predicate, timeout, message)
+    poll, began = _poller(predicate, timeout, message), time.monotonic()
     while not (value := poll()):  # noqa: ASYNC110 (the state is often in another process)
-        await asyncio.sleep(interval)
+        await asyncio.sleep(_interval_since(began) if interval is None else interval)
     return value
 
 
@@ -44,6 +48,10 @@ def collect_garbage():
         return threading.get_ident() in collectors
 
     wait_until(has_collected, message="a garbage collection")
+
+
+def _interval_since(began):
+    return min(max((time.monotonic() - began) * _MOST_DELAY, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
 
 
 def _poller(predicate, timeout, message):

@@ -86,12 +86,13 @@ class Process:
 
     def wait_for(self, condition: Callable[[], bool], goal: str) -> None:
         """Wait for a condition, or raise with the end of the log if the process exits or takes too long."""
-        deadline = time.monotonic() + _START_SECONDS
+        began = time.monotonic()
         while not condition():
             self.check()
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - began) > _START_SECONDS:
                 raise self._failure(f"did not {goal} within {_START_SECONDS} s")
-            time.sleep(0.02)
+            # Asking a slow starter often would only slow it further.
+            time.sleep(min(max(waited / 8, 0.01), 0.25))
 
     def check(self) -> None:
         """Raise, with the end of the log, unless it is running."""
