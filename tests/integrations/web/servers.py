@@ -24,6 +24,7 @@ def uwsgi(app, port):
     return [
         *("uwsgi", "--http-socket", f"{HOST}:{port}", "--module", app, "--virtualenv", sys.prefix),
         *("--master", "--processes", "2", "--threads", "8", "--need-app", "--disable-logging"),
+        "--catch-exceptions",  # Otherwise uWSGI hangs up in place of a 500.
         *("--die-on-term", "--no-orphans", "--reload-mercy", "2", "--worker-reload-mercy", "2"),
     ]
 

@@ -286,8 +286,11 @@ def test_options_may_be_functions_of_the_request_and_a_limits_come_first(kind):
 
 @both_middlewares
 def test_retry_after_is_the_errors_own_if_it_has_one(kind):
-    bulkhead = LocalBulkhead(0, on_rejected=lambda error: setattr(error, "retry_after", 11.2))
-    assert call_through(kind, bulkhead, retry_after=3) == (503, "12")
+    bulkhead = LocalBulkhead(1)
+    with bulkhead.permit() as permit:
+        permit.overloaded(retry_after=50)
+    status, retry_after = call_through(kind, bulkhead, retry_after=3)
+    assert (status, 30 < int(retry_after) <= 50) == (503, True)
     assert call_through(kind, LocalBulkhead(0), retry_after=3) == (503, "3")
 
 

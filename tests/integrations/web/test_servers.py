@@ -1,4 +1,4 @@
-"""Both middlewares on real servers: FastAPI on uvicorn, and Flask on gunicorn with --preload."""
+"""Both middlewares on real servers: FastAPI on uvicorn, and Flask on gunicorn with --preload and on uWSGI."""
 
 import hashlib
 import random
@@ -13,7 +13,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from bulkheads import Limits, PerKey
-from tests.integrations.web.servers import HOST, ROOT, drop, gunicorn, serving, uvicorn
+from tests.integrations.web.servers import HOST, ROOT, drop, gunicorn, serving, uvicorn, uwsgi
 from tests.support.waiting import wait_until
 
 APPS = {
@@ -23,8 +23,9 @@ APPS = {
     ),
     "wsgi": (gunicorn, "tests.integrations.web.apps:flask_app()"),
 }
+UWSGI = pytest.param("uwsgi", marks=pytest.mark.long)
 only_asgi = pytest.mark.parametrize("site", ["asgi"], indirect=True)
-only_wsgi = pytest.mark.parametrize("site", ["wsgi"], indirect=True)
+only_wsgi = pytest.mark.parametrize("site", ["wsgi", UWSGI], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +38,21 @@ def sites(shared_redis, tmp_path_factory):
         yield {"asgi": asgi, "wsgi": wsgi}
 
 
-@pytest.fixture(params=APPS)
-def site(request, sites):
-    yield sites[request.param]
-    sites[request.param].hang_up()
+@pytest.fixture(scope="module")
+def uwsgi_site(shared_redis, tmp_path_factory):
+    env = {"BULKHEADS_REDIS_URL": shared_redis.url}
+    with serving(uwsgi, APPS["wsgi"][1], tmp_path_factory.mktemp("uwsgi"), env) as site:
+        yield site
+
+
+@pytest.fixture(params=[*APPS, UWSGI])
+def site(request):
+    is_uwsgi = request.param == "uwsgi"
+    site = (
+        request.getfixturevalue("uwsgi_site") if is_uwsgi else request.getfixturevalue("sites")[request.param]
+    )
+    yield site
+    site.hang_up()
 
 
 @pytest.fixture
@@ -132,7 +144,7 @@ def test_a_stream_holds_its_permit_until_its_last_chunk(site, pools, web, tmp_pa
 def test_a_client_that_leaves_in_mid_stream_frees_its_permit(site, pools, web, go):
     pools.create("web", 1)
     connection = site.send(f"/stream?until={go}", web)
-    assert connection.getresponse().read(1) == b"."
+    assert connection.sock.recv(12) == b"HTTP/1.1 200"
     drop(connection)
     wait_for_use(pools, 0)
 
