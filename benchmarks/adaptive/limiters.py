@@ -29,7 +29,7 @@ class Adaptive(Fixed):
 
     def __init__(self, scenario):
         super().__init__(scenario.stages[0].ceiling)
-        self.tolerance = scenario.tolerance
+        self.scenario = scenario
         self.state = State.starting_at(self.limit)
 
     @property
@@ -37,7 +37,8 @@ class Adaptive(Fixed):
         return self.state.phase is Phase.PROBING
 
     def review(self, sample, ceiling):
-        self.state = decide(self.state, sample, Settings(1, ceiling, self.tolerance))
+        settings = Settings(1, ceiling, self.scenario.tolerance, queue=self.scenario.queue)
+        self.state = decide(self.state, sample, settings)
         self.limit = self.state.limit
 
 

@@ -123,6 +123,12 @@ def test_a_limit_that_holds_nobody_back_neither_probes_nor_grows():
     assert set(run.limits(400, callers=20) + run.limits(50, callers=20, unloaded=0.2)) == {50}
 
 
+def test_callers_that_swamp_the_backend_without_filling_the_pool_are_found_out_if_they_can_wait():
+    assert median(Run(queue=200).limits(60, callers=200, capacity=20)[30:]) == about(25)
+    assert sum(limit < 200 for limit in Run(queue=200).limits(400, callers=200, capacity=300)) == 2
+    assert set(Run(queue=0).limits(60, callers=200, capacity=300)) == {400}
+
+
 def test_a_gross_slowdown_is_tested_even_if_nobody_was_held_back():
     queueing, slower = Run(), Run()
     for run in (queueing, slower):

@@ -48,6 +48,7 @@ def _settings(pool: PoolState) -> Settings:
         ceiling=limits.max_parallelization,
         tolerance=limits.adaptive.latency_tolerance_percent / 100 or None,
         is_enforced=limits.mode == "Enforce",
+        queue=limits.max_queueing,
     )
 
 

@@ -67,7 +67,7 @@ def start_probe(state: State, tolerance: float, settings: Settings) -> State:
 
 
 def _probe(state: State, share: float, settings: Settings) -> State:
-    wanted = min(state.limit * share, state.limit - 1)
+    wanted = min(state.load * share, state.load - 1)
     probing = state.moved_to(
         wanted, settings, "Lowered for a moment, to measure the backend under less load."
     )

@@ -34,6 +34,8 @@ class Settings:
     tolerance: float | None = 1.25
     # False under `mode: Observe`, where the limit has no effect.
     is_enforced: bool = True
+    # How many calls may wait.
+    queue: int = 0
 
     def bound(self, limit: float) -> float:
         return min(max(limit, self.floor), self.ceiling)

@@ -26,17 +26,13 @@ _OUTDATED = 0.85
 _UNQUEUED = 1.1
 # A window without a queue brings the next probe only this much nearer.
 _UNQUEUED_AGE = 0.1
-_FILLING = 1.1
-_MOST_ROUNDS_TO_FILL = 10
 _FEWEST_CALLS_TO_GROW = 10
 _GROWTH_REASON = "Calls were held back while the backend kept up."
 
 
 def steer(state: State, tolerance: float, settings: Settings) -> State:
     if not state.baseline:
-        if state.error > PRECISE or _is_filling(state):
-            return state if state.rest else state.in_phase(Phase.LEARNING)
-        state = replace(state, baseline=state.window.latency, spread=state.window.spread)
+        return _learn_baseline(state, tolerance, settings)
     headroom = tolerance * state.baseline / state.window.latency
     if not _is_known(state, headroom):
         return state
@@ -51,9 +47,8 @@ def steer(state: State, tolerance: float, settings: Settings) -> State:
 
     state = overload.after_calm_window(learn(state))
     if not state.window.is_full:
-        if headroom > _GROSSLY_SLOW:
-            return _calm(state).with_new_window()
-        if state.load < max(_FEWEST_SLOTS, 2 * settings.floor):
+        is_trickle = state.load < max(_FEWEST_SLOTS, 2 * settings.floor)
+        if headroom > _GROSSLY_SLOW or is_trickle:
             return _calm(state).with_new_window()
     if headroom < _FAR_TOO_SLOW and state.limit > settings.floor:
         return _cut_deeply(
@@ -92,10 +87,18 @@ def reason_for_cut(state: State) -> str:
     return f"Calls took {latency * 1000:,.1f} ms, {latency / state.baseline:.2f} times the baseline."
 
 
-def _is_filling(state: State) -> bool:
-    """Whether calls have only just begun to come, so that mainly the short ones have ended."""
+def _learn_baseline(state: State, tolerance: float, settings: Settings) -> State:
     window = state.window
-    return window.busy > window.held * _FILLING and window.rounds < _MOST_ROUNDS_TO_FILL
+    if state.error > PRECISE:
+        return state if state.before else state.in_phase(Phase.LEARNING)
+    if not state.before:
+        # Calls may have only just begun to come, so that mainly the quick ones have ended.
+        return replace(state, spread=window.spread).in_phase(Phase.LEARNING, state.reading).with_new_window()
+    state = _calm(replace(state, baseline=window.latency, spread=window.spread))
+    # A fixed number of callers can swamp a backend without filling the pool. If they can wait, probe once.
+    if window.is_full or _FEWEST_SLOTS <= state.load <= settings.queue:
+        return experiments.start_probe(state, tolerance, settings)
+    return state.with_new_window()
 
 
 def _is_known(state: State, headroom: float) -> bool:
