@@ -9,11 +9,11 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
-from tests.chaos import progress
+from tests.chaos import progress, rates
+from tests.chaos.history import in_force
 
 ANSWER_WITHIN = 2 + 2
 """The seconds that the product may take beyond a timeout or over a release, and some for a loaded machine."""
@@ -62,12 +62,15 @@ class _Excuse(NamedTuple):
 def check(calls, history, now, steady_pools=()):
     """`now` is when the witness was read. `steady_pools` are the numbers of those that must stay full."""
     findings, ran, steady = Findings(), defaultdict(list), defaultdict(list)
+    rejected = defaultdict(list)
     for call in calls:
         _check_answered(call, history, now, findings)
         if call.unavailable:
             _check_unavailable(call, history, findings)
         if call.pool in steady_pools:
             steady[call.pool].append(call)
+        if call.rejected:
+            rejected[call.pool].append(call)
         if call.started:
             ran[call.pool].append(call)
             findings.tallies["permits"] += 1
@@ -76,7 +79,12 @@ def check(calls, history, now, steady_pools=()):
             findings.tallies["calls refused or cancelled"] += 1
     excuses = list(_excuses(history))
     for pool, holders in ran.items():
+        holders.sort(key=attrgetter("started"))
         _check_admissions(pool, holders, history, excuses, findings)
+        for excess in rates.check_windows(holders, history.spans(pool), findings.tallies):
+            findings.violations.append(Violation("over the rate", excess))
+        for start in rates.check_pauses(holders, rejected[pool], history, findings.tallies):
+            findings.violations.append(Violation("started in a pause", start))
     for pool, its_calls in steady.items():
         verdict = progress.judge(pool, its_calls, history, now)
         findings.violations += [Violation("idle slots", str(each)) for each in verdict.shortfalls]
@@ -150,24 +158,22 @@ def _excuses(history):
 
 
 def _check_admissions(pool, calls, history, excuses, findings):
-    sizes = [size for size in history.sizes if size.pool == pool]
-    ends = [later.enforced for _, later in pairwise(sizes)] + [math.inf]
-    everyone = _Limit("cap", list(zip(sizes, ends, strict=True)), excuses, findings)
-    keys = defaultdict(lambda: _Limit("key_cap", everyone.spans, excuses, findings))
-    for call in sorted(calls, key=attrgetter("started")):
+    spans = history.spans(pool)
+    limits = {key: _Limit(key, spans, excuses, findings) for key in {0, *(call.key for call in calls)}}
+    for call in calls:
         until = min(call.ended or math.inf, call.sure_until, history.deaths.get(call.pid, math.inf))
         if until > call.started:
-            everyone.admit(call, until)
+            limits[0].admit(call, until)
             if call.key:
-                keys[call.key].admit(call, until)
+                limits[call.key].admit(call, until)
 
 
 class _Limit:
     """The holders under a pool's cap or under one key's, given in the order in which they started."""
 
-    def __init__(self, name, spans, excuses, findings):
-        self.spans = spans
-        self._name, self._excuses, self._findings = name, excuses, findings
+    def __init__(self, key, spans, excuses, findings):
+        self._key, self._spans, self._excuses, self._findings = key, spans, excuses, findings
+        self._name = "key cap" if key else "cap"
         self._holders = []
         self._in_use = self._next_span = self._newest_cap = 0
 
@@ -177,11 +183,11 @@ class _Limit:
             self._in_use -= int(heappop(holders)[1].weight)
         heappush(holders, (until, call))
         self._in_use += int(call.weight)
-        while self._next_span < len(self.spans) and self.spans[self._next_span][0].asked <= now:
-            self._newest_cap = getattr(self.spans[self._next_span][0], self._name)
+        while self._next_span < len(self._spans) and self._spans[self._next_span][0].asked <= now:
+            self._newest_cap = self._spans[self._next_span][0].cap_of(self._key)
             self._next_span += 1
         if self._in_use == self._newest_cap:
-            self._findings.tallies[f"admissions that filled a {self._name.replace('_', ' ')}"] += 1
+            self._findings.tallies[f"admissions that filled a {self._name}"] += 1
         elif self._in_use > self._newest_cap:
             self._judge([holder for _, holder in holders], call)
 
@@ -212,12 +218,10 @@ class _Limit:
         oldest = min(holder.started for holder in holders)
         self._findings.violations.append(
             Violation(
-                f"over the {self._name.replace('_', ' ')}",
+                f"over the {self._name}",
                 f"{self._in_use} of {cap}, by pid {dict(by_worker)}, the oldest since {oldest:.3f}: {call}",
             )
         )
 
     def _cap_between(self, start, end):
-        return max(
-            getattr(size, self._name) for size, last in self.spans if size.asked <= end and last >= start
-        )
+        return max(size.cap_of(self._key) for size in in_force(self._spans, start, end))

@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
+
+from bulkheads import Rate
 
 
 @dataclass
@@ -13,6 +16,20 @@ class Size:
     key_cap: float
     asked: float
     enforced: float = math.inf
+    rates: tuple[Rate, ...] = ()
+    key_rates: tuple[Rate, ...] = ()
+    own_caps: dict[int, int] = field(default_factory=dict)
+    own_rates: dict[int, tuple[Rate, ...]] = field(default_factory=dict)
+    """These two are of the keys that have overrides."""
+    max_pause: float = math.inf
+
+    # A key of 0 stands for the whole pool.
+
+    def cap_of(self, key):
+        return self.own_caps.get(key, self.key_cap) if key else self.cap
+
+    def rates_of(self, key):
+        return self.own_rates.get(key, self.key_rates) if key else self.rates
 
 
 @dataclass
@@ -50,3 +67,14 @@ class History:
     recoveries: list[Recovery] = field(default_factory=list)
     total_outages: list[Recovery] = field(default_factory=list)
     """Redis kept its data, but no worker could reach it."""
+
+    def spans(self, pool):
+        """Each of a pool's sizes, with the last moment at which it may have been in force."""
+        sizes = [size for size in self.sizes if size.pool == pool]
+        ends = [later.enforced for _, later in pairwise(sizes)] + [math.inf]
+        return list(zip(sizes, ends, strict=True))
+
+
+def in_force(spans, start, end):
+    """The sizes that may have been in force at some moment between the two."""
+    return [size for size, last in spans if size.asked <= end and last >= start]

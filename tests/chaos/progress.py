@@ -160,9 +160,7 @@ def _instants(pool, calls, history, now):
         + [(fault.start, fault.start + _HELD_FOR, 1) for fault in faults]
     )
     late = _lateness(calls, stricken)
-    sizes = [size for size in history.sizes if size.pool == pool]
-    size_ends = [later.enforced for later in sizes[1:]] + [math.inf]
-    caps = [(size.asked, end, size.cap) for size, end in zip(sizes, size_ends, strict=True) if end > first]
+    caps = [(size.asked, end, size.cap) for size, end in history.spans(pool) if end > first]
 
     times = {time for level in (running, waiting, under_fault, unjudged) for time in level.times}
     times |= {worker.end for worker in stricken} | {time for *span, _ in caps for time in span}

@@ -12,13 +12,13 @@ from pathlib import Path
 import httpx
 
 import bulkheads
-from bulkheads import Bulkhead, BulkheadRejectedError, Client
+from bulkheads import Bulkhead, BulkheadRejectedError, Client, Limits, PerKey
 from bulkheads.pool.admin import PoolAdmin
 from bulkheads.pool.state import PoolState
 from bulkheads_operator.sandbox import ApiServer, Process, operator_process
 from tests.chaos import checker, witness
 from tests.chaos.history import History, Size
-from tests.chaos.workload import KEYS, NAMESPACE, POOLS
+from tests.chaos.workload import KEYS, NAMESPACE, PAUSE, POOLS
 from tests.support.proxy import FaultProxy
 from tests.support.sentinel import SentinelSet
 from tests.support.waiting import wait_until
@@ -104,9 +104,7 @@ class BaseRig:
         name = self.workload[number].name
         resource = {"apiVersion": "bulkheads.dev/v1", "kind": "Bulkhead", "metadata": {"name": name}}
         with self._resizing[number]:
-            key_cap = spec.get("perKey", {}).get("maxParallelization", math.inf)
-            size = Size(number, spec["maxParallelization"], key_cap, asked=time.monotonic())
-            self.history.sizes.append(size)
+            self.history.sizes.append(size := _size_of(number, spec))
             self.specs[number] = spec
             # Always a new generation, so that seeing it enforced proves that the operator works.
             spec = {**spec, "maxHold": f"{3600 + next(self._nudges)}s"}
@@ -137,6 +135,8 @@ class BaseRig:
 
     def audit(self):
         """With every caller gone, yield a violation for each pool or key that has not exactly its slots."""
+        if any(pool.tokens for pool in self.workload):
+            time.sleep(PAUSE)  # The last bodies may have asked for one.
         deadline = time.monotonic() + _RELEASE_WITHIN
         while True:
             statuses = [pool.status for pool in self.pools()]
@@ -144,13 +144,13 @@ class BaseRig:
                 break
             time.sleep(0.05)
         with Client(self.url, namespace=NAMESPACE) as client:
-            for pool, spec, status in zip(self.workload, self.specs, statuses, strict=True):
-                bulkhead, cap = Bulkhead(pool.name, client=client), spec["maxParallelization"]
-                takeable = _take_all(bulkhead, cap, None)
-                yield from checker.check_idle(pool.name, status.in_use, status.queued, takeable, cap)
+            for number, (pool, status) in enumerate(zip(self.workload, statuses, strict=True)):
+                bulkhead, size = Bulkhead(pool.name, client=client), _size_of(number, self.specs[number])
+                takeable = _take_all(bulkhead, size, size.cap, 0)
+                yield from checker.check_idle(pool.name, status.in_use, status.queued, takeable, size.cap)
                 for key in KEYS[1:] if pool.key_sizes else ():
-                    key_cap = min(cap, spec["perKey"]["maxParallelization"])
-                    takeable = _take_all(bulkhead, key_cap, key)
+                    key_cap = min(size.cap, size.cap_of(key))
+                    takeable = _take_all(bulkhead, size, key_cap, key)
                     yield from checker.check_idle(f"key {key} of {pool.name}", 0, 0, takeable, key_cap)
 
     def _start(self, stack):
@@ -216,10 +216,30 @@ class Rig(BaseRig):
         self.workers = [Worker(f"worker-{number}", self, stack) for number in range(WORKERS)]
 
 
-def _take_all(bulkhead, cap, key):
+def _size_of(pool, spec):
+    limits = Limits.from_spec(spec)
+    per_key = limits.per_key or PerKey()
+    overrides = {int(each.key): each for each in per_key.overrides}
+    return Size(
+        pool,
+        limits.max_parallelization,
+        per_key.max_parallelization or math.inf,
+        asked=time.monotonic(),
+        rates=limits.rates,
+        key_rates=per_key.rates,
+        own_caps={
+            key: each.max_parallelization for key, each in overrides.items() if each.max_parallelization
+        },
+        own_rates={key: each.rates for key, each in overrides.items() if each.rates is not None},
+        max_pause=limits.max_pause,
+    )
+
+
+def _take_all(bulkhead, size, cap, key):
+    free_of_cost = {rate.name: 0 for rate in (*size.rates, *size.rates_of(key))}
     taken = 0
     with ExitStack() as permits, suppress(BulkheadRejectedError):
         while taken <= cap:
-            permits.enter_context(bulkhead.acquire(key=key, timeout=0))
+            permits.enter_context(bulkhead.acquire(key=key or None, cost=free_of_cost, timeout=0))
             taken += 1
     return taken

@@ -31,13 +31,24 @@ class Call(NamedTuple):
     """When its caller got BulkheadUnavailableError."""
     in_task: bool = False
     nested: bool = False
+    rejected: float = 0.0
+    """When its caller got BulkheadRejectedError, other than for a timeout. So Redis had heard the call."""
+    tokens: int = 0
+    """The least that it cost in the rate of that name: its estimate, or less if it was settled for less."""
+    pause_length: float = 0.0
+    pause_key: int = 0
+    paused: float = 0.0
+    """When its body asked for that pause, of that key or with 0 of the pool."""
+    pause_taken: float = 0.0
+    """When `overloaded` had returned."""
 
 
 _ROW = struct.Struct(f"{len(Call._fields)}d")
 _MOST_ROWS = 10_000_000  # The file is sparse.
-CALLED, STARTED, SURE_UNTIL, ENDED, RETURNED, DUE, UNAVAILABLE, IN_TASK, NESTED = range(
-    Call._fields.index("called"), len(Call._fields)
+CALLED, STARTED, SURE_UNTIL, ENDED, RETURNED, DUE, UNAVAILABLE, IN_TASK, NESTED, REJECTED = range(
+    Call._fields.index("called"), Call._fields.index("tokens")
 )
+TOKENS, PAUSE_LENGTH, PAUSE_KEY, PAUSED, PAUSE_TAKEN = range(Call._fields.index("tokens"), len(Call._fields))
 
 
 class Witness:

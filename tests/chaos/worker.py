@@ -19,20 +19,32 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from random import Random
 
-from bulkheads import Bulkhead, BulkheadError, BulkheadRejectedError, BulkheadUnavailableError
+from bulkheads import (
+    Bulkhead,
+    BulkheadError,
+    BulkheadRejectedError,
+    BulkheadTimeoutError,
+    BulkheadUnavailableError,
+)
 from tests.chaos.witness import (
     CALLED,
     DUE,
     ENDED,
     IN_TASK,
     NESTED,
+    PAUSE_KEY,
+    PAUSE_LENGTH,
+    PAUSE_TAKEN,
+    PAUSED,
+    REJECTED,
     RETURNED,
     STARTED,
     SURE_UNTIL,
+    TOKENS,
     UNAVAILABLE,
     Witness,
 )
-from tests.chaos.workload import POOLS, QUEUE_TIMEOUT
+from tests.chaos.workload import PAUSE, POOLS, QUEUE_TIMEOUT
 
 log = logging.getLogger("chaos")
 
@@ -66,9 +78,9 @@ class Caller:
 
     def call(self, *, nested=False):
         with self._recorded(in_task=False, nested=nested) as (options, body):
-            with self._bulkhead.permit(**options) as permit, self._running(permit, body) as pauses:
-                for pause in pauses:
-                    time.sleep(pause)
+            with self._bulkhead.permit(**options) as permit, self._running(permit, body) as sleeps:
+                for seconds in sleeps:
+                    time.sleep(seconds)
                 if self._inner:
                     self._inner.call(nested=True)
 
@@ -81,9 +93,9 @@ class Caller:
             body,
         ):
             async with cancellation, self._bulkhead.permit(**options) as permit:
-                with self._running(permit, body) as pauses:
-                    for pause in pauses:
-                        await asyncio.sleep(pause)
+                with self._running(permit, body) as sleeps:
+                    for seconds in sleeps:
+                        await asyncio.sleep(seconds)
                     if self._inner:
                         await self._inner.call_async(nested=True)
 
@@ -93,16 +105,19 @@ class Caller:
         longest_wait = QUEUE_TIMEOUT if timeout is None else timeout
         row = self._witness.record(self._pid, self._pool_number, key, weight, longest_wait)
         row[IN_TASK], row[NESTED] = in_task, nested
+        options = {"key": key or None, "weight": weight, "priority": priority, "timeout": timeout}
+        if self._pool.tokens:
+            row[TOKENS] = estimate = self._random.choice(self._pool.tokens)
+            options["cost"] = {"tokens": estimate}
         self._rest = 0
         row[CALLED] = time.monotonic()
         try:
-            yield (
-                {"key": key or None, "weight": weight, "priority": priority, "timeout": timeout},
-                (row, hold),
-            )
+            yield options, (row, key, hold)
         except BulkheadError as refusal:
             if isinstance(refusal, BulkheadUnavailableError):
                 row[UNAVAILABLE] = time.monotonic()
+            elif isinstance(refusal, BulkheadRejectedError) and not isinstance(refusal, BulkheadTimeoutError):
+                row[REJECTED] = time.monotonic()
             self._rest = self._random.uniform(0, 0.05 if isinstance(refusal, BulkheadRejectedError) else 0.4)
             if row[STARTED] or getattr(refusal, "misconfigured", False):
                 log.exception("a refusal that no fault explains")
@@ -114,18 +129,34 @@ class Caller:
 
     @contextmanager
     def _running(self, permit, body):
-        row, hold = body
+        row, key, hold = body
         row[STARTED] = time.monotonic()
         row[DUE] = row[STARTED] + hold
         try:
-            yield self._pauses(permit, row, row[DUE])
+            yield self._sleeps(permit, row, row[DUE])
+            if self._pool.tokens:
+                self._settle(permit, row)
+                self._perhaps_pause(permit, row, key)
         finally:
             if self._inner:
                 # The nested call may have waited for longer than the last look promised.
                 self._look_at_expiry(permit, row)
             row[ENDED] = time.monotonic()
 
-    def _pauses(self, permit, row, end):
+    def _settle(self, permit, row):
+        if (tokens := self._pool.choose_settlement(self._random, int(row[TOKENS]))) is not None:
+            row[TOKENS] = min(row[TOKENS], tokens)
+            permit.settle({"tokens": tokens})
+
+    def _perhaps_pause(self, permit, row, key):
+        scope = self._pool.choose_pause(self._random)
+        if scope == "bulkhead" or (scope and key):
+            row[PAUSE_LENGTH], row[PAUSE_KEY] = PAUSE, key if scope == "key" else 0
+            row[PAUSED] = time.monotonic()
+            permit.overloaded(retry_after=PAUSE, scope=scope)
+            row[PAUSE_TAKEN] = time.monotonic()
+
+    def _sleeps(self, permit, row, end):
         while True:
             self._look_at_expiry(permit, row)
             yield min(max(end - time.monotonic(), 0), _LOOK_INTERVAL)
