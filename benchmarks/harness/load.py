@@ -54,11 +54,11 @@ class Meter:
         self.running += max(0.0, min(time.monotonic(), self.end) - max(began, self.start))
 
 
-def measure(contender, target, load, seconds, servers):
+def measure(contender, target, load, seconds, servers, warm_up=_WARM_UP):
     all_started = new_processes.Barrier(load.processes)
     with ProcessPoolExecutor(load.processes, new_processes, initializer=all_started.wait) as processes:
         list(processes.map(int, range(load.processes)))
-        start = time.monotonic() + _WARM_UP
+        start = time.monotonic() + warm_up
         meter = Meter(start, start + seconds)
         work = [processes.submit(_work, contender, target, load, meter) for _ in range(load.processes)]
         cpu_before = _cpu_at(meter.start, servers)
@@ -103,10 +103,14 @@ def _compute(meter):
         sum(number * number for number in range(1000))
 
 
-async def _run_tasks(contender, target, load, meter):
+async def make_tasks_callers(contender, target, count):
     make_caller = contender(target)
-    callers = [make_caller() for _ in range(load.callers)]
-    callers = [await caller if inspect.isawaitable(caller) else caller for caller in callers]
+    callers = [make_caller() for _ in range(count)]
+    return [await caller if inspect.isawaitable(caller) else caller for caller in callers]
+
+
+async def _run_tasks(contender, target, load, meter):
+    callers = await make_tasks_callers(contender, target, load.callers)
     await asyncio.gather(*(_cycle_in_task(caller, load.body, meter) for caller in callers))
 
 
