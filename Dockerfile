@@ -6,7 +6,7 @@ COPY pyproject.toml constraints.txt ./
 COPY crds crds
 COPY client client
 COPY operator operator
-RUN pip --python /opt/bulkheads/bin/python install --no-cache-dir --constraint constraints.txt '.[operator]'
+RUN pip --python /opt/bulkheads/bin/python install --no-cache-dir --constraint constraints.txt '.[operator,proxy]'
 
 FROM python:3.13-slim
 RUN useradd --uid 65532 --no-create-home --shell /usr/sbin/nologin bulkheads

@@ -67,7 +67,7 @@ bench: $(VENV)/.with-bench $(RELEASED)/.installed
 	$(BIN)/python -m benchmarks.local
 
 bench-all: bench
-	for name in keys interfaces web jobs commands capacity footprint resize_latency operator_scale; do \
+	for name in keys interfaces web transports proxy jobs commands capacity footprint resize_latency operator_scale; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

@@ -90,6 +90,7 @@ class Site:
         self.system, self.shop, self.reports = (
             Namespace(role, image) for role in ("system", "shop", "reports")
         )
+        self.image = image
         self._repository, _, self._tag = image.rpartition(":")
 
     def helm(self, *args, stdin=""):

@@ -11,6 +11,7 @@ from bulkheads.cli.apply import apply
 from bulkheads.cli.holders import holders, revoke
 from bulkheads.cli.options import connection_options
 from bulkheads.cli.output import MISCONFIGURED, Failure
+from bulkheads.cli.proxy.command import proxy
 from bulkheads.cli.run.command import run
 from bulkheads.cli.status import status
 from bulkheads.cli.top import top
@@ -37,7 +38,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[apply, holders, revoke, run, status, top],
+    commands=[apply, holders, proxy, revoke, run, status, top],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @connection_options

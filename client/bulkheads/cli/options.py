@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import click
 
 from bulkheads.api.client import NAMESPACE_VARIABLE, default_namespace
 from bulkheads.cli.output import MISCONFIGURED, Failure
-from bulkheads.spec import check_namespace, parse_duration, split_name
+from bulkheads.spec import check_cost, check_namespace, parse_duration, split_name
 from bulkheads.transport.target import topology_of, url_from_environment
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,6 +28,23 @@ def duration(text: str) -> float:
 def bulkhead_name(text: str) -> str:
     split_name(text)
     return text
+
+
+def _read_cost(given: Sequence[str]) -> dict[str, int]:
+    cost = {}
+    for each in given:
+        name, _, amount = each.partition("=")
+        if not re.fullmatch(r"-?[0-9]{1,30}", amount):
+            raise click.BadParameter(
+                f"give a rate's name and a whole number, as in tokens=1200, not {each!r:.80}"
+            )
+        if name in cost:
+            raise click.BadParameter(f"the rate {name!r:.80} is named more than once")
+        cost[name] = int(amount)
+    try:
+        return check_cost(cost)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def connection_options(command: F) -> F:
@@ -47,6 +64,13 @@ def connection_options(command: F) -> F:
 
 
 all_namespaces_option = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
+cost_option = click.option(
+    "--cost",
+    multiple=True,
+    callback=lambda context, parameter, given: _read_cost(given),
+    metavar="NAME=N",
+    help="What a permit spends of the rate NAME. May be repeated. Default: 1 of each rate.",
+)
 names_argument = click.argument("names", nargs=-1, type=bulkhead_name, metavar="[NAME]...")
 output_option = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text."

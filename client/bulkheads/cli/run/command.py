@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import signal
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -17,7 +15,6 @@ from bulkheads.cli import options
 from bulkheads.cli.output import MISCONFIGURED, Failure, brief_duration
 from bulkheads.cli.run.program import Program, check_command
 from bulkheads.cli.run.supervisor import Supervisor
-from bulkheads.spec import check_cost
 from bulkheads.waiting.call import Call
 
 REFUSED, STOPPED = 75, 76
@@ -49,13 +46,7 @@ class _CommandAfterDashes(click.Command):
 @click.option("--key", help="The tenant or other subject whose perKey limits also apply.")
 @click.option("--weight", type=int, default=1, help="The slots to take. Default: 1.")
 @click.option("--priority", type=int, default=0, help="From -1000 to 1000; higher goes first. Default: 0.")
-@click.option(
-    "--cost",
-    multiple=True,
-    callback=lambda context, parameter, given: _read_cost(given),
-    metavar="NAME=N",
-    help="What the program spends of the rate NAME. May be repeated. Default: 1 of each rate.",
-)
+@options.cost_option
 @click.option("--label", metavar="TEXT", help="What `bulkheads holders` shows. Default: the program's name.")
 @click.option(
     "--grace",
@@ -117,23 +108,6 @@ def run(
     if code == -signal.SIGINT and program.terminal is not None:
         _share_interrupt(with_group=program.had_terminal and signal.SIGINT not in supervisor.passed_on)
     sys.exit(code if code >= 0 else 128 - code)
-
-
-def _read_cost(given: Sequence[str]) -> dict[str, int]:
-    cost = {}
-    for each in given:
-        name, _, amount = each.partition("=")
-        if not re.fullmatch(r"-?[0-9]{1,30}", amount):
-            raise click.BadParameter(
-                f"give a rate's name and a whole number, as in tokens=1200, not {each!r:.80}"
-            )
-        if name in cost:
-            raise click.BadParameter(f"the rate {name!r:.80} is named more than once")
-        cost[name] = int(amount)
-    try:
-        return check_cost(cost)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 def _share_interrupt(*, with_group: bool) -> None:

@@ -1,0 +1,1 @@
+"""`bulkheads proxy`. Only `command` and `settings` may be imported without aiohttp."""
