@@ -30,6 +30,10 @@ class Status:
     """For each of `limits.rates`, the cost of the calls that started in its last `per`."""
     adapted_limit: int | None = None
     """What an adaptive bulkhead has found for itself. It is None for any other."""
+    deferred: int = 0
+    """Jobs that are away in their brokers, waiting for their turns. They are neither queued nor rejected."""
+    oldest_deferred_age: float = 0.0
+    """Seconds since the oldest of those first came."""
 
     @property
     def current_limit(self) -> int:

@@ -79,12 +79,31 @@ class Snapshot:
         reviews = {member for member in self.index if member[0] in "lsi"}
         assert {session["review"] for session in sessions.values()} == reviews
 
+        if "jobs_due" in self.totals or "jobs" in self.records:
+            self._check_jobs()
         eligible = self.members("e")
         assert self.totals["eligible"] == len(eligible)
         if "recheck" not in self.totals:
             fitting = list(self._eligible(queue, use))
             assert sorted(eligible + self.members("h")) == sorted(fitting)
             assert "fair" in self.spec or eligible == [name for name in fitting if name in eligible]
+
+    def _check_jobs(self):
+        jobs, backlog = self._named("j:"), self.records.get("jobs", {"count": 0, "away": 0})
+        states = Counter(job["state"] for job in jobs.values())
+        assert (backlog["count"], backlog["away"]) == (len(jobs), len(jobs) - states["waiting"])
+        assert ("jobs" in self.records) == ("jobs_due" in self.totals)
+        lines = Counter(job.get("key") for job in jobs.values() if job.get("by_key"))
+        listed = Counter(member[0] for member in self.index)
+        expected = [
+            len(jobs),
+            backlog["away"],
+            len(jobs) - states["overdue"],
+            lines.total(),
+            states["waiting"],
+        ]
+        assert [listed[prefix] for prefix in "xajyw"] == expected
+        assert sorted(int(member[1:9]) for member in self.index if member[0] == "c") == sorted(lines.values())
 
     def _place(self, name):
         priority, order = self.waiters[name]["priority"], int(self.waiters[name]["order"])

@@ -13,7 +13,7 @@
 
 {{/* What a pool's scripts and their callers need. docs/redis.md has the same list. */}}
 {{- define "bulkheads.redisCommands" -}}
-+evalsha +script|load +info +time +ssubscribe +spublish +hget +hmget +hset +hdel +hscan +zadd +zrem +zrange +zscore +unlink
++evalsha +script|load +info +time +ssubscribe +spublish +hget +hmget +hset +hdel +hscan +zadd +zrem +zrange +zlexcount +zscore +unlink
 {{- end }}
 
 {{/* Only a cluster-wide object can own Secrets in many namespaces. Every version of the chart has this one. */}}

@@ -23,6 +23,12 @@ def report_cancellation(source: PermitSource, ticket: Ticket) -> None:
 
 
 def report_refusal(source: PermitSource, ticket: Ticket, error: BulkheadError) -> None:
+    # A job whose try is refused is only deferred.
+    if not ticket.call.job:
+        report_failure(source, ticket, error)
+
+
+def report_failure(source: PermitSource, ticket: Ticket, error: BulkheadError) -> None:
     if hooks:
         emit(Outcome(source.name, "refused", reason_of(error), monotonic() - ticket.arrived))
     if isinstance(error, BulkheadRejectedError):

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bulkheads.errors import Reason
 from bulkheads.pool.messages import BATCH_SIZE
 from bulkheads.spec import DURATION_BOUNDS, parse_duration
+from bulkheads.waiting.call import Call
 from bulkheads.waiting.ticket import Ticket
 
 _MOST_PAUSES_REMEMBERED = 10_000
@@ -49,6 +51,19 @@ class Extras:
         settlement = [False if call.key is None else call.key, call.cost, ticket.charged_at, real]
         self.unsent.setdefault("settled_late", []).append(settlement)
 
+    def defer(self, call: Call, seconds: float | None) -> None:
+        """It is sent once. If it is lost, the pool only misses that job until it comes back."""
+        if seconds is None:
+            self.tally(Reason.TIMEOUT.value)
+        elif call.job:
+            deferral = [
+                call.job.place,
+                False if call.key is None else call.key,
+                call.priority,
+                round(seconds * 1e6),
+            ]
+            self.unsent.setdefault("deferred", []).append(deferral)
+
     def pause(self, key: str | None, seconds: float, max_pause: float, now: float) -> None:
         """No pause shortens another. The pool cuts each to `maxPause`, which it knows better."""
         new, old = _Pause(now, min(seconds, _LONGEST_PAUSE)), self.pauses.pop(key, None)
@@ -67,8 +82,9 @@ class Extras:
     def take(self, now: float) -> dict[str, Any]:
         """What goes with the next batch."""
         taken, self.unsent = self.unsent, {}
-        if len(late := taken.get("settled_late", ())) > BATCH_SIZE:
-            taken["settled_late"], self.unsent["settled_late"] = late[:BATCH_SIZE], late[BATCH_SIZE:]
+        for name in ("settled_late", "deferred"):
+            if len(listed := taken.get(name, ())) > BATCH_SIZE:
+                taken[name], self.unsent[name] = listed[:BATCH_SIZE], listed[BATCH_SIZE:]
         if "pauses" in taken:
             keys = (key for key in taken["pauses"] if key in self.pauses)
             taken["pauses"] = [

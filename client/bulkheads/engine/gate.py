@@ -12,6 +12,7 @@ from time import monotonic
 from bulkheads.engine.engine import Engine
 from bulkheads.engine.lease import LAPSED
 from bulkheads.engine.session import WINDOW, Release, Session
+from bulkheads.waiting.call import Call
 from bulkheads.waiting.signals import (
     CHECK_INTERVAL,
     UNAIDED_CHECK_INTERVAL,
@@ -97,6 +98,9 @@ class RedisGate:
 
     def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
         self._tell_pool(lambda now: self._ledger.settle_late(ticket, real))
+
+    def report_deferral(self, call: Call, seconds: float | None) -> None:
+        self._tell_pool(lambda now: self._ledger.extras.defer(call, seconds))
 
     def _tell_pool(self, note: Callable[[float], None]) -> None:
         """`note` adds something to the next batch, which is then sent."""

@@ -255,7 +255,7 @@ class Ledger:
             elif outcome == ADMITTED:
                 table.admit(ticket, now)
             elif outcome == QUEUED:
-                self._queue(ticket, order)
+                self._queue(ticket, min(job.place or order, order) if (job := ticket.call.job) else order)
             else:
                 table.unsend(ticket)
                 if outcome == messages.AGAIN:
@@ -306,6 +306,8 @@ class Ledger:
                 ticket.held_until = now + figure / 1e6
             elif outcome == messages.AGAIN:
                 table.unsend(ticket)
+            elif (job := ticket.call.job) and outcome.startswith(messages.OUTLOOK):
+                job.place, job.outlook = figure, messages.decode_outlook(outcome)
             else:
                 self._refusals.by_pool(ticket, outcome, self.limits)
 

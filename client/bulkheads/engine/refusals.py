@@ -36,7 +36,8 @@ class Refusals:
             if self._availability.is_obstructed and ticket.state in (NEW, SENT):
                 self._table.refuse(ticket, self._availability.error())
             else:
-                self._extras.tally(Reason.TIMEOUT.value)
+                if not ticket.call.job:
+                    self._extras.tally(Reason.TIMEOUT.value)
                 retry_after = max(ticket.held_until, self.queue_held_until) - now
                 self._table.refuse(ticket, rejection(self._name, Reason.TIMEOUT, limits, retry_after))
 

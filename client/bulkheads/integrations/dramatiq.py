@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn, Unpack
+from typing import Any, Unpack
 
-from dramatiq import Broker, Message, MessageProxy, Middleware, get_broker
+from dramatiq import Actor, Broker, Message, MessageProxy, Middleware, get_broker
 from dramatiq.asyncio import EventLoopThread
-from dramatiq.middleware import SkipMessage
+from dramatiq.middleware import Interrupt, SkipMessage, TimeLimit
 from dramatiq.worker import WorkerThread
 
-from bulkheads import Bulkhead, LocalBulkhead
-from bulkheads.integrations._deferral import DUE, SINCE, Delivery, F, JobOptions, limiter
+from bulkheads import Limiter
+from bulkheads.integrations._jobs.delivery import DUE, NOTES, Delivery, read_number
+from bulkheads.integrations._jobs.limit import (
+    SENT_BACK,
+    STILL_HERE,
+    Attempt,
+    F,
+    current_attempt,
+    limiter,
+    limits_in,
+)
+from bulkheads.integrations._jobs.options import JobOptions
 
 __all__ = ["BulkheadMiddleware", "limit"]
 
-# A worker's thread runs one message after another, and an async actor gets a copy of its context.
-_delivery: ContextVar[_MessageDelivery | None] = ContextVar("bulkheads.dramatiq", default=None)
+# The message whose actor this worker's thread is about to call; and whether its last one was deferred.
+_message: ContextVar[MessageProxy | None] = ContextVar("bulkheads.dramatiq.message", default=None)
+_was_deferred: ContextVar[bool] = ContextVar("bulkheads.dramatiq.was_deferred", default=False)
 
 
-def limit(bulkhead: Bulkhead | LocalBulkhead | str, /, **options: Unpack[JobOptions]) -> Callable[[F], F]:
+def limit(bulkhead: Limiter | str, /, **options: Unpack[JobOptions]) -> Callable[[F], F]:
     """Make an actor hold a permit while it runs. Put it below `@dramatiq.actor`, and add BulkheadMiddleware.
 
-    A message that gets none within `timeout` goes back to the broker for `interval` to `max_interval`, and
-    spends no retry. Past `deadline` it fails with BulkheadTimeoutError. The other options are `guard`'s.
+    A message whose turn does not come within `timeout` goes back to the broker, keeps its place, and spends
+    no retry. Past `deadline` it fails with BulkheadTimeoutError. The other options are `guard`'s.
     """
-    return limiter(bulkhead, options, _current_delivery)
+    return limiter(bulkhead, options, _current_attempt)
 
 
 class BulkheadMiddleware(Middleware):
@@ -39,48 +52,79 @@ class BulkheadMiddleware(Middleware):
     def before_worker_boot(self, broker: Broker, worker: object) -> None:
         logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_is_not_about_a_deferral)
 
+    def after_declare_actor(self, broker: Broker, actor: Actor[Any, Any]) -> None:
+        if limits_in(actor.fn) and not hasattr(actor.fn, "_bulkheads_defers"):
+            actor.fn = _deferring(actor)
+
     def before_enqueue(self, broker: Broker, message: Message[Any], delay: int | None) -> None:
         # A delayed message passes here again when it is due. Its own timestamp stays that of its creation.
         message.options[DUE] = time.time()
 
     def before_process_message(self, broker: Broker, message: MessageProxy) -> None:
-        _delivery.set(_MessageDelivery(broker, message))
+        _message.set(message)
+        _was_deferred.set(False)
 
     def after_process_message(self, broker: Broker, message: MessageProxy, **_: Any) -> None:
-        _delivery.set(None)
+        _message.set(None)
 
     def after_skip_message(self, broker: Broker, message: MessageProxy) -> None:
-        _delivery.set(None)
+        _message.set(None)
+
+
+def _deferring(actor: Actor[Any, Any]) -> Callable[..., Any]:
+    """The actor's function, so that a deferral ends its delivery whatever its decorators do."""
+    function, limits = actor.fn, limits_in(actor.fn)
+
+    @functools.wraps(function)
+    def deliver(*args: Any, **kwargs: Any) -> Any:
+        message = _message.get()
+        if message is None or message.actor_name != actor.actor_name:
+            return function(*args, **kwargs)
+        _message.set(None)
+        delivery, result = _MessageDelivery(actor, message), STILL_HERE
+        while result is STILL_HERE:
+            result = Attempt(delivery, limits).run(lambda: function(*args, **kwargs), args, kwargs)
+        if result is not SENT_BACK:
+            return result
+        # A skip reaches neither retries, callbacks nor pipelines, but Results would store None for it.
+        message.options["store_results"] = False
+        _was_deferred.set(True)
+        raise SkipMessage("deferred by its bulkhead")
+
+    vars(deliver)["_bulkheads_defers"] = True
+    return deliver
 
 
 class _MessageDelivery(Delivery):
+    interrupts = (Interrupt,)
     lateness = 1.0  # An idle worker looks at each of its queues about once a second.
 
-    def __init__(self, broker: Broker, message: MessageProxy) -> None:
-        self._broker, self._message = broker, message
-        self.has_left = False
-        actor = broker.get_actor(message.actor_name)
-        super().__init__(
-            f"{actor.actor_name}[{message.message_id}]",
-            actor.fn,
-            None
-            if _overtakes(actor.priority)
-            else message.options.get(DUE, message.message_timestamp / 1000),
-            message.options.get(SINCE),
-        )
+    def __init__(self, actor: Actor[Any, Any], message: MessageProxy) -> None:
+        self._actor, self._message, self._thread = actor, message, threading.get_ident()
+        due = read_number(message.options, DUE) or message.message_timestamp / 1000
+        # A retry begins a wait of its own.
+        notes = {name: message.options.pop(name) for name in NOTES if name in message.options}
+        label = f"{actor.actor_name}[{message.message_id}]"
+        super().__init__(label, None if _overtakes(actor.priority) else due, notes)
 
     def send_back(self, delay: float) -> None:
-        again = self._message.copy(options={SINCE: self.since})
-        self._broker.enqueue(again, delay=math.ceil(delay * 1000) or None)
+        self._actor.broker.enqueue(
+            self._message.copy(options=self.notes), delay=math.ceil(delay * 1000) or None
+        )
 
-    def leave(self) -> NoReturn:
-        # A skip reaches neither retries, callbacks nor pipelines, but Results would store None for it.
-        self._message.options["store_results"] = False
-        self.has_left = True
-        raise SkipMessage("deferred by its bulkhead")
-
-    def stop_waiting(self) -> None:
-        self._message.options.pop(SINCE, None)
+    @contextmanager
+    def outside_time_limit(self) -> Iterator[None]:
+        time_limits: list[Any] = [
+            each for each in self._actor.broker.middleware if isinstance(each, TimeLimit)
+        ]
+        for middleware in time_limits:
+            middleware.manager.remove_timeout(self._thread)
+        try:
+            yield
+        finally:
+            for middleware in time_limits:
+                usual = self._actor.options.get("time_limit", middleware.time_limit)
+                middleware.manager.add_timeout(self._thread, self._message.options.get("time_limit") or usual)
 
 
 def _overtakes(priority: int) -> bool:
@@ -90,17 +134,16 @@ def _overtakes(priority: int) -> bool:
     return any(item.priority > priority for item in ready)
 
 
-def _current_delivery() -> Delivery | None:
-    delivery = _delivery.get()
+def _current_attempt() -> Attempt | None:
+    attempt = current_attempt.get()
     thread = threading.current_thread()
-    if delivery is None and isinstance(thread, WorkerThread | EventLoopThread):
+    if attempt is None and isinstance(thread, WorkerThread | EventLoopThread):
         broker = thread.broker if isinstance(thread, WorkerThread) else get_broker()
         if not any(isinstance(middleware, BulkheadMiddleware) for middleware in broker.middleware):
             raise RuntimeError("limit needs its middleware: call broker.add_middleware(BulkheadMiddleware())")
-    return delivery
+    return attempt
 
 
 def _is_not_about_a_deferral(record: logging.LogRecord) -> bool:
     """Dramatiq warns of each skipped message, which would be a line for each deferral."""
-    delivery = _delivery.get()
-    return not (delivery and delivery.has_left and record.msg == "Message %s was skipped.")
+    return not (_was_deferred.get() and record.msg == "Message %s was skipped.")

@@ -74,7 +74,7 @@ class FairQueue(Queue):
             return outranked
         most, key = self._by_waiters[-1]
         last = self.keys[key].waiters[-1]
-        may_go = not last.call.enclosing and last.call.priority <= call.priority
+        may_go = not (last.call.enclosing or last.call.job) and last.call.priority <= call.priority
         return last if may_go and most > len(self.use_of(call).waiters) + 1 else None
 
     def add(self, ticket: Ticket) -> None:

@@ -17,6 +17,7 @@ from bulkheads.runtime import process
 from bulkheads.runtime.threads import Worker
 from bulkheads.spec import Limits
 from bulkheads.status import Status
+from bulkheads.waiting.call import Call
 from bulkheads.waiting.signals import (
     CHECK_INTERVAL,
     UNAIDED_CHECK_INTERVAL,
@@ -113,6 +114,9 @@ class LocalGate:
 
     def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
         self.run(partial(self.pool.settle_late, ticket), real)
+
+    def report_deferral(self, call: Call, seconds: float | None) -> None:
+        self.run(partial(self.pool.defer, call), seconds)
 
     def report_overload(self, key: str | None, seconds: float) -> None:
         self.run(partial(self.pool.pause, key), seconds)

@@ -89,6 +89,10 @@ class Queue:
     def nested(self) -> list[Ticket]:
         return self.waiters[: bisect_left(self.waiters, 0, key=_order)]
 
+    def has_order(self, order: int) -> bool:
+        position = bisect_left(self.waiters, order, key=_order)
+        return position < len(self.waiters) and self.waiters[position].order == order
+
     # Who goes first.
 
     def first_eligible(self) -> Ticket:
@@ -178,8 +182,13 @@ class Queue:
 
 
 def outranked_by(call: Call, waiters: list[Ticket]) -> Ticket | None:
-    """The last of these waiters, if the call has a higher priority."""
-    return waiters[-1] if waiters and not is_ahead(waiters[-1], call) else None
+    """The last of these waiters that is no job, if the call has a higher priority."""
+    for waiter in reversed(waiters):
+        if is_ahead(waiter, call):
+            break
+        if not waiter.call.job:
+            return waiter
+    return None
 
 
 def _remove(tickets: list[Ticket], ticket: Ticket) -> None:

@@ -8,15 +8,17 @@ from time import monotonic
 
 from bulkheads.errors import Reason, rejection
 from bulkheads.local.fair_share import FairQueue, Turns
+from bulkheads.local.jobs import Jobs, place_at
 from bulkheads.local.key_limits import LimitsByKey
 from bulkheads.local.nesting import MOST_NESTED_WAITERS, find_deadlocked, never_fits
-from bulkheads.local.queue import Queue, is_ahead, order_for, outranked_by
+from bulkheads.local.queue import Queue, arrival_of, is_ahead, order_for, outranked_by
 from bulkheads.local.timing import SECOND, Obstacle, Timing
 from bulkheads.spec import Limits, PerKey
 from bulkheads.status import Status
 from bulkheads.waiting.call import Call
 from bulkheads.waiting.costs import UnknownRates
 from bulkheads.waiting.deadlines import Deadlines
+from bulkheads.waiting.jobs import LATE_AFTER
 from bulkheads.waiting.signals import Signal
 from bulkheads.waiting.ticket import DONE, HOLDING, NEW, UNCOUNTED, WAITING, Ticket
 
@@ -34,7 +36,7 @@ class LocalPool:
         self.deadlines = Deadlines()
         self.due = math.inf
         """When `on_time` may next have something to do."""
-        self._timing, self._turns = Timing(limits), Turns()
+        self._timing, self._turns, self._jobs = Timing(limits), Turns(), Jobs()
         self._unknown_rates = UnknownRates(name)
         self._held_until = -math.inf
         """When the rate or the pause that holds up the whole queue ends."""
@@ -55,16 +57,17 @@ class LocalPool:
         if call.key is not None:
             has_room = has_room and call.weight <= self._key_room(call)
         obstacle = timing.obstacle(call, is_waiter=False) if timing.is_on else None
+        only_asks = call.job and call.job.only_asks
         if ticket.state is not NEW:
             pass  # Another thread has released it already.
-        elif has_room and not obstacle and not (queue.waiters and self._waiter_ahead(call)):
+        elif has_room and not (obstacle or only_asks or (queue.waiters and self._waiter_ahead(call))):
             if timing.is_on:
                 timing.spend(ticket)
             self._admit(ticket)
         elif self.limits.mode == "Observe":
             self._over_limit += 1
             self._admit(ticket)
-        elif reason := self._never_fits(call) or self._hold_back(ticket, has_room, obstacle):
+        elif reason := self._hold_back(ticket, has_room, obstacle):
             self._refuse(ticket, reason)
         if ticket.state is not WAITING:
             ticket.is_set = True
@@ -96,6 +99,13 @@ class LocalPool:
         if (key := ticket.call.key) is not None and key in self._queue.keys:
             self._queue.update(key)
 
+    def defer(self, call: Call, seconds: float | None) -> None:
+        if seconds is None:
+            self._rejected += 1
+        elif job := call.job:
+            self._jobs.on_try(job.place, now := self.clock(), self._admitted)
+            self._jobs.remember(job.place, "away", call, now + seconds + LATE_AFTER)
+
     def disown(self) -> None:
         """Forget the calls of threads that are gone."""
         for ticket in self.tickets:
@@ -122,6 +132,7 @@ class LocalPool:
         limits, timing = self.limits, self._timing
         self._key_limits = key_limits = LimitsByKey(limits.per_key)
         timing.set_limits(limits, key_limits)
+        self._jobs.set_limits(limits, key_limits)
         timing.advance(self.clock())
         for ticket in self.tickets:
             if ticket.error:
@@ -170,6 +181,7 @@ class LocalPool:
     def status(self) -> Status:
         self._turn_minute(self.clock())
         self._timing.advance(self.clock())
+        deferred, oldest_deferred_age = self._jobs.describe(self.clock())
         return Status(
             name=self.name,
             limits=self.limits,
@@ -181,6 +193,8 @@ class LocalPool:
             over_limit=self._over_limit,
             paused_for=self._timing.paused_for(),
             rates_used=self._timing.rates_used(),
+            deferred=deferred,
+            oldest_deferred_age=oldest_deferred_age,
         )
 
     # What becomes of a call that may not simply run.
@@ -212,11 +226,20 @@ class LocalPool:
         """It blames the key only for what the key itself uses."""
         queue = self._queue
         has_used_its_places = queue.use_of(call).waiters and len(queue.waiters) < self.limits.max_queueing
-        return Reason.KEY_FULL if call.weight > self._key_room(call) or has_used_its_places else Reason.FULL
+        is_key_full = call.weight > self._key_room(call) or (has_used_its_places and not call.job)
+        return Reason.KEY_FULL if is_key_full else Reason.FULL
 
     def _hold_back(self, ticket: Ticket, has_room: bool, obstacle: Obstacle | None) -> Reason | None:
         """Queue the call, in the place of another waiter if need be, or say why it cannot wait."""
-        call, queue = ticket.call, self._queue
+        call, queue, jobs, now = ticket.call, self._queue, self._jobs, self.clock()
+        self._arrivals = place = max(self._arrivals + 1, place_at(now))
+        if job := call.job:
+            job.place = place = min(job.place or place, place)
+            jobs.on_try(place, now, self._admitted)
+            if not call.timeout:
+                job.outlook = jobs.outlook(call, place, now, self._admitted)
+        if reason := self._never_fits(call):
+            return reason
         if self._timing.is_on and has_room and not obstacle and (ahead := self._waiter_ahead(call)):
             obstacle = self._timing.obstacle(ahead.call, is_waiter=True)
         if obstacle:
@@ -225,20 +248,26 @@ class LocalPool:
             return reason
 
         key_waiters, displaced = queue.use_of(call).waiters, None
-        is_key_full = len(key_waiters) >= self._key_limits[call.key].max_queueing
-        if is_key_full or len(queue.waiters) >= self.limits.max_queueing:
+        # Jobs take no room in the queue.
+        is_key_full = (
+            len(key_waiters) - jobs.waiting.get(call.key, 0) >= self._key_limits[call.key].max_queueing
+        )
+        if not job and (is_key_full or len(queue.waiters) - jobs.all_waiting >= self.limits.max_queueing):
             displaced = outranked_by(call, key_waiters) if is_key_full else queue.waiter_to_displace(call)
             if not displaced:
                 return obstacle.reason if obstacle else self._reason_for_no_room(call)
         timeout = self.limits.queue_timeout if call.timeout is None else call.timeout
         # A call that falls back to this pool may have spent its time already.
-        if timeout == 0 or (displaced and ticket.arrived + timeout <= self.clock()):
-            return obstacle.reason if obstacle else Reason.TIMEOUT
-        return self._enqueue(ticket, displaced)
+        if timeout == 0 or (displaced and ticket.arrived + timeout <= now):
+            return obstacle.reason if obstacle else self._reason_for_no_room(call) if job else Reason.TIMEOUT
+        return self._enqueue(ticket, place, displaced)
 
-    def _enqueue(self, ticket: Ticket, displaced: Ticket | None) -> Reason | None:
-        self._arrivals += 1
-        ticket.order = order_for(ticket.call, self._arrivals)
+    def _enqueue(self, ticket: Ticket, place: int, displaced: Ticket | None) -> Reason | None:
+        ticket.order = order_for(ticket.call, place)
+        # The copies of a job that was delivered twice have one place.
+        while ticket.call.job and self._queue.has_order(ticket.order):
+            ticket.order += 1
+            self._arrivals = max(self._arrivals, arrival_of(ticket))
         if ticket.call.enclosing:
             nested = sorted([*self._queue.nested(), ticket], key=lambda waiter: waiter.order)
             if len(nested) > MOST_NESTED_WAITERS or find_deadlocked(self.limits, self._key_limits, nested):
@@ -250,6 +279,8 @@ class LocalPool:
         self.deadlines.add(ticket, self.limits.queue_timeout)
         self.due = min(self.due, self.deadlines.first)
         self._queue.add(ticket)
+        if ticket.call.job:
+            self._jobs.remember(place, "waiting", ticket.call, self.clock() + (ticket.call.timeout or 0) + 1)
         return None
 
     # Handing out slots.
@@ -305,6 +336,8 @@ class LocalPool:
             self.due = min(self.due, now + max_hold)
         if call.key is not None or self._is_fair:
             self._queue.hold(ticket)
+        if call.job:
+            self._jobs.on_start(call.job.place, now, self._admitted)
 
     def _refuse(self, ticket: Ticket, reason: Reason) -> None:
         if ticket.state is not WAITING:
@@ -312,7 +345,7 @@ class LocalPool:
         else:
             held_until = max(ticket.held_until, self._held_until) if reason is Reason.TIMEOUT else -math.inf
         ticket.error = rejection(self.name, reason, self.limits, held_until - self.clock())
-        self._rejected += 1
+        self._rejected += not ticket.call.job
         self.to_wake.append(ticket)
         self._withdraw(ticket)
 
@@ -321,6 +354,8 @@ class LocalPool:
         if self.tickets.pop(ticket, DONE) is DONE:
             return
         call = ticket.call
+        if call.job:
+            self._jobs.on_end(ticket, state, self.clock())
         if state is WAITING:
             self._queue.remove(ticket)
             return

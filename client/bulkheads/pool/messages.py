@@ -14,6 +14,7 @@ from bulkheads.pool.stored_limits import decode_limits, decode_rate_names
 from bulkheads.spec import Limits
 from bulkheads.waiting.call import MAX_LABEL_LENGTH, PLAIN
 from bulkheads.waiting.costs import UnknownRates
+from bulkheads.waiting.jobs import Outlook
 from bulkheads.waiting.sites import Site, describe
 from bulkheads.waiting.ticket import HOLDING, SET_ASIDE, Ticket
 
@@ -34,6 +35,8 @@ HELD = b"held"
 """Beside an arrival's outcome: a rate or a pause holds it back for so many microseconds."""
 DUE = b"due"
 """It may start in so many microseconds. Redis has no timers, so its process must call then."""
+OUTLOOK = b"outlook,"
+"""Beside the outcome of a job's try: what follows in this word, and its place as the figure."""
 
 Arguments = list[bytes | str | int]
 
@@ -93,6 +96,13 @@ def decode_notices(lines: bytes) -> list[Notice]:
     return notices
 
 
+def decode_outlook(outcome: bytes) -> Outlook:
+    rounds, rate_time, hold, standstill, is_behind, is_passed_over = map(int, outcome.split(b",")[1:7])
+    return Outlook(
+        rounds, rate_time / 1e6, hold / 1e6, standstill / 1e6, bool(is_behind), bool(is_passed_over)
+    )
+
+
 def _encode(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
@@ -127,6 +137,10 @@ def _ticket_fields(ticket: Ticket) -> bytes:
     if call.cost:
         # The names of rates need no escapes.
         fields += ',"cost":{' + ",".join([f'"{name}":{amount}' for name, amount in call.cost.items()]) + "}"
+    if call.job:
+        fields += f',"job":{call.job.place},"job_wait":{round((call.timeout or 0) * 1000)}'
+        if call.job.only_asks:
+            fields += ',"only_asks":true'
     if call.label is not None:
         return _encode(f'{fields},"label":{_to_json(call.label)}')
     return b'%b,"site":"%b"' % (_encode(fields), _site_text(ticket.site))

@@ -122,6 +122,8 @@ class PoolState:
     """The time that released permits were held, in all."""
     overloads: int = 0
     """Callers' reports of overload."""
+    deferrals: int = 0
+    """How often jobs went back to their brokers."""
     rates_spent: Mapping[str, int] = field(default_factory=dict)
     rates_refunded: Mapping[str, int] = field(default_factory=dict)
     """For each of the bulkhead's own rates, the cost that was charged, and what `settle` gave back of it."""
@@ -147,6 +149,8 @@ class PoolState:
                 recovering=pool["recovering"],
                 adapted_limit=adaptive and int(adaptive["limit"]),
                 paused_for=pool["paused_for"] / 1000,
+                deferred=pool["deferred"][0],
+                oldest_deferred_age=pool["deferred"][1] / 1000,
                 rates_used={name: int(rate["used"]) for name, rate in rates.items()},
             ),
             stored_limits=stored_limits,
@@ -172,6 +176,7 @@ class PoolState:
             released=pool["released"],
             hold_seconds=pool["held"] / 1000,
             adaptation=adaptive and Adaptation.decode(adaptive),
+            deferrals=tallies.get("deferred", 0),
             overloads=tallies.get("overloaded", 0),
             rates_spent={name: int(rate["spent"]) for name, rate in rates.items()},
             rates_refunded={name: int(rate["refunded"]) for name, rate in rates.items()},

@@ -16,6 +16,7 @@ from bulkheads.spec import (
     check_seconds,
 )
 from bulkheads.spec import Key as Key
+from bulkheads.waiting.jobs import Job
 
 MAX_LABEL_LENGTH = 200
 
@@ -50,6 +51,7 @@ class Call:
         "cost",
         "enclosing",
         "enclosing_keys",
+        "job",
         "key",
         "label",
         "priority",
@@ -82,11 +84,19 @@ class Call:
         """The slots that the blocks around the call hold in the same bulkhead."""
         self.enclosing_keys: Mapping[str, int] = _EMPTY
         """The same, for each key."""
+        self.job: Job | None = None
 
     def within(self, enclosing: int, enclosing_keys: Mapping[str, int]) -> Call:
         nested = copy(self)
         nested.enclosing, nested.enclosing_keys = enclosing, enclosing_keys
         return nested
+
+    def as_try_of(self, job: Job, label: str, timeout: float) -> Call:
+        """`label` is for a call that has none."""
+        attempt = copy(self)
+        attempt.job, attempt.timeout = job, timeout
+        attempt.label = label[-MAX_LABEL_LENGTH:] if self.label is None else self.label
+        return attempt
 
 
 PLAIN = Call()

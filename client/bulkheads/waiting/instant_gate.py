@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 
 from bulkheads.errors import BulkheadError
+from bulkheads.waiting.call import Call
 from bulkheads.waiting.signals import Signal
 from bulkheads.waiting.ticket import DONE, UNCOUNTED, Ticket
 
@@ -47,6 +48,9 @@ class InstantGate:
         return f"uncounted-{id(ticket):x}"
 
     def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
+        pass
+
+    def report_deferral(self, call: Call, seconds: float | None) -> None:
         pass
 
     def report_overload(self, key: str | None, seconds: float) -> None:

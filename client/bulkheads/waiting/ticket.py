@@ -143,5 +143,8 @@ class Gate(Protocol):
     def settle_late(self, ticket: Ticket, real: Mapping[str, int]) -> None:
         """Correct the cost of a ticket that no longer holds."""
 
+    def report_deferral(self, call: Call, seconds: float | None) -> None:
+        """The job whose try this was stays away for so long. With None it gives up, which is a timeout."""
+
     def report_overload(self, key: str | None, seconds: float) -> None:
         """Count the report, and start nothing for so long: of this key or, with None, at all."""

@@ -1,11 +1,15 @@
 """The jobs that every queue's workers run. They write what happens to a file that the test reads."""
 
 import asyncio
+import functools
 import json
 import logging
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import tenacity
 
 from bulkheads import Bulkhead, current_permit, telemetry
 
@@ -60,6 +64,28 @@ def body(*earlier, tag, seconds=0, held=False, failures=0, nests=False, tenant=N
     return [*earlier, tag]
 
 
+def swallowing(function):
+    """The worst of decorators: it hides what it wraps, supplies an argument, and drops results and errors."""
+
+    def wrapper(*args, **kwargs):
+        try:  # noqa: SIM105
+            function(*args, **kwargs, tenant="supplied")
+        except BaseException:
+            pass
+        return "wrapped"
+
+    return wrapper
+
+
+def in_a_thread(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(function, *args, **kwargs).result()
+
+    return wrapper
+
+
 def define(limit, *, with_async=True):
     """The jobs by name, before a queue's own decorator."""
 
@@ -93,6 +119,10 @@ def define(limit, *, with_async=True):
             **QUICK, key=lambda **spec: spec.get("tenant"), weight=lambda **spec: spec.get("weight", 1)
         ),
         "stacked": limit("outer", **QUICK)(limited(**QUICK, deadline=2)),
+        "retrying": tenacity.retry(stop=tenacity.stop_after_attempt(5))(limited(**QUICK)),
+        "swallowing": swallowing(limited(**QUICK, key=lambda **spec: spec["tenant"])),
+        "in_a_thread": in_a_thread(limited(**QUICK)),
+        "costly": limited(cost=lambda **spec: {"tokens": spec["weight"]}, label=lambda **spec: spec["tag"]),
         "calls_limited": calls_limited,
         "recursive": recursive,
     }

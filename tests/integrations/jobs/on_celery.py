@@ -1,13 +1,25 @@
 """The test jobs on Celery: the workers' app, and how a test sends to it."""
 
+import ast
 import json
 import os
 
 import celery
-from celery.signals import before_task_publish
+from celery_singleton import Singleton
+from kombu import Exchange, serialization
+from kombu import Queue as BrokerQueue
 
 from bulkheads.integrations.celery import limit
 from tests.integrations.jobs import bodies
+
+# A serializer that is not the app's own, and takes what JSON cannot.
+serialization.register(
+    "literal",
+    lambda data: repr(data).encode(),
+    lambda data: ast.literal_eval(data.decode()),
+    "application/x-literal",
+    "binary",
+)
 
 
 class Task(celery.Task):
@@ -22,8 +34,48 @@ class Task(celery.Task):
         bodies.record("failure", tag=kwargs["tag"])
 
 
-def make_app(url):
-    app = celery.Celery(broker=url, backend=url, task_cls=Task, set_as_current=False)
+class Hooked(Task):
+    def before_start(self, task_id, args, kwargs):
+        bodies.record("before_start", tag=kwargs["tag"])
+
+    def after_return(self, status, retval, task_id, args, kwargs, einfo):
+        bodies.record("after_return", tag=kwargs["tag"])
+
+
+def show_request(task, *, tag, extra=None):
+    names = ("headers", "eta", "expires", "retries", "kwargsrepr", "shadow", "timelimit", "origin")
+    shown = {name: task.request.get(name) for name in names}
+    shown["headers"].pop("bulkheads_due", None)
+    route = {name: task.request.delivery_info[name] for name in ("exchange", "routing_key", "priority")}
+    bodies.record("request", tag=tag, shown=repr((shown, route, extra)))
+    return tag
+
+
+def queues(kind):
+    if kind == "default":
+        return {}
+    arguments = {"x-queue-type": "quorum"} if kind.startswith("quorum") else None
+    exchange = Exchange(kind, type="direct" if kind.endswith("direct") else "topic")
+    return {
+        "task_queues": [BrokerQueue(kind, exchange, routing_key=kind, queue_arguments=arguments)],
+        "task_default_queue": kind,
+        "task_default_exchange": kind,
+        "task_default_exchange_type": exchange.type,
+        "task_default_routing_key": kind,
+    }
+
+
+def make_app(url, broker=None, queue_kind="default"):
+    app = celery.Celery(broker=broker or url, backend=url, task_cls=Task, set_as_current=False)
+    app.conf.update(accept_content=["json", "literal"], singleton_backend_url=url, **queues(queue_kind))
+    if broker:
+        app.conf.broker_transport_options = {"confirm_publish": True}
+    quick = bodies.define(limit, with_async=False)["quick"]
+    app.task(quick, name="singleton", base=Singleton, shared=False)
+    app.task(quick, name="hooked", base=Hooked, track_started=True, shared=False)
+    app.task(quick, name="throttled", rate_limit="1/h", shared=False)
+    shown = limit(bodies.BULKHEAD, **bodies.QUICK, key=lambda task, tag, **_: tag)(show_request)
+    app.task(shown, name="show_request", bind=True, shared=False)
     for name, function in bodies.define(limit, with_async=False).items():
         retries = {"autoretry_for": (Exception,), "max_retries": 2, "default_retry_delay": 0}
         app.task(function, name=name, shared=False)
@@ -32,11 +84,11 @@ def make_app(url):
 
 
 class Queue:
-    def __init__(self, url):
-        self.app = make_app(url)
+    def __init__(self, url, broker=None, queue_kind="default", pool="prefork"):
+        self.app, self._pool = make_app(url, broker, queue_kind), pool
 
     def command(self, workers):
-        quiet = ["--without-mingle", "--without-gossip", "--without-heartbeat"]
+        quiet = ["--without-mingle", "--without-gossip", "--without-heartbeat", "--pool", self._pool]
         return ["celery", "-A", f"{__name__}:app", "worker", "--concurrency", str(workers), *quiet]
 
     def close(self):
@@ -74,9 +126,8 @@ class Queue:
 
 
 if "JOBS_BROKER_URL" in os.environ:
-    app = make_app(os.environ["JOBS_BROKER_URL"])
+    settings = json.loads(os.environ["JOBS_SETTINGS"])
+    app = make_app(
+        os.environ["JOBS_BROKER_URL"], settings.get("broker"), settings.get("queue_kind", "default")
+    )
     bodies.report_deferrals()
-
-    @before_task_publish.connect
-    def measure(body, headers, **_):
-        bodies.record("sent", tag=body[1]["tag"], size=len(json.dumps([body, headers], default=str)))

@@ -1,8 +1,10 @@
 """The test jobs on Dramatiq: the workers' broker, and how a test sends to it."""
 
+import json
 import os
 
 import dramatiq
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.redis import RedisBroker
 from dramatiq.middleware import AsyncIO
 from dramatiq.results import ResultFailure, ResultMissing, Results
@@ -16,8 +18,8 @@ def failed(message, error):
     bodies.record("failure", tag=message["kwargs"]["tag"])
 
 
-def make_broker(url):
-    broker = RedisBroker(url=url)
+def make_broker(url, broker=None):
+    broker = RabbitmqBroker(url=broker, confirm_delivery=True) if broker else RedisBroker(url=url)
     for middleware in (AsyncIO(), Results(backend=RedisBackend(url=url)), BulkheadMiddleware()):
         broker.add_middleware(middleware)
     dramatiq.actor(failed, broker=broker)
@@ -30,14 +32,14 @@ def make_broker(url):
 
 
 class Queue:
-    def __init__(self, url):
-        self.broker = make_broker(url)
+    def __init__(self, url, broker=None):
+        self.broker = make_broker(url, broker)
 
     def command(self, workers):
         return ["dramatiq", __name__, "--processes", "1", "--threads", str(workers)]
 
     def close(self):
-        self.broker.client.close()
+        (self.broker.client if isinstance(self.broker, RedisBroker) else self.broker).close()
 
     def message(self, name, *, retried=False, time_limit=600, **spec):
         return self.broker.get_actor(name).message_with_options(
@@ -66,14 +68,7 @@ class Queue:
             return "failed", failure.orig_exc_type
 
 
-class Measure(dramatiq.Middleware):
-    def after_enqueue(self, broker, message, delay):
-        if delay:
-            bodies.record("sent", tag=message.kwargs["tag"], size=len(message.encode()))
-
-
 if "JOBS_BROKER_URL" in os.environ:
-    broker = make_broker(os.environ["JOBS_BROKER_URL"])
-    broker.add_middleware(Measure())
+    broker = make_broker(os.environ["JOBS_BROKER_URL"], **json.loads(os.environ["JOBS_SETTINGS"]))
     dramatiq.set_broker(broker)
     bodies.report_deferrals()

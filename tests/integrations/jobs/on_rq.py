@@ -6,7 +6,6 @@ import re
 import redis
 import rq
 
-from bulkheads import telemetry
 from bulkheads.integrations.rq import limit
 from tests.integrations.jobs import bodies
 
@@ -17,6 +16,11 @@ globals().update(bodies.define(limit))
 def returns_retry(tag):
     bodies.record("start", tag=tag)
     return rq.Retry(max=2)
+
+
+@limit(bodies.BULKHEAD, **bodies.QUICK)
+def shows_meta(tag):
+    return rq.get_current_job().meta
 
 
 def failed(job, *_):
@@ -34,7 +38,7 @@ class Queue:
     def close(self):
         self.connection.close()
 
-    def send(self, name, *, retried=False, time_limit=None, after=None, queue="default", **spec):
+    def send(self, name, *, retried=False, time_limit=None, after=None, meta=None, queue="default", **spec):
         return rq.Queue(queue, connection=self.connection).enqueue_call(
             f"{__name__}.{name}",
             kwargs=spec,
@@ -42,6 +46,7 @@ class Queue:
             retry=rq.Retry(max=2) if retried else None,
             on_failure=rq.Callback(failed),
             depends_on=after,
+            meta=meta,
         )
 
     def send_with_follower(self, name, follower, **spec):
@@ -65,10 +70,3 @@ class Queue:
 if "JOBS_BROKER_URL" in os.environ:
     REDIS_URL = os.environ["JOBS_BROKER_URL"]
     bodies.report_deferrals()
-
-    @telemetry.add_hook
-    def measure(outcome):
-        if outcome.result == "deferred":
-            job = rq.get_current_job()
-            size = sum(len(value) for value in job.connection.hvals(job.key))
-            bodies.record("sent", tag=job.kwargs["tag"], size=size)

@@ -1,12 +1,15 @@
 """A Redis, a job queue's real workers and the record of what they did. The benchmark uses it too."""
 
 import importlib
+import json
 import os
 import signal
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import pytest
 
 from tests.integrations.jobs import bodies
 from tests.support.pools import Pools
@@ -16,6 +19,11 @@ from tests.support.waiting import wait_until
 
 QUEUES = ("celery", "dramatiq", "rq")
 ROOT = Path(__file__).parents[3]
+
+
+def only(*kinds):
+    """Has a test take the `rig` of these queues alone."""
+    return pytest.mark.parametrize("rig", kinds, indirect=True)
 
 
 @contextmanager
@@ -39,10 +47,14 @@ def running(command, env, log, cwd=ROOT):
 
 
 class Rig(ExitStack):
-    """With `proxied`, the workers reach the pools and the broker through a fault proxy each."""
+    """With `proxied`, the workers reach the pools and the broker through a fault proxy each.
 
-    def __init__(self, kind, directory, *, workers, proxied=False):
+    `settings` go to the queue's own module, in the test and in the workers.
+    """
+
+    def __init__(self, kind, directory, *, workers, proxied=False, **settings):
         super().__init__()
+        self._settings = settings
         self.kind, self.directory, self._workers, self._proxied = kind, directory, workers, proxied
 
     def __enter__(self):
@@ -58,14 +70,19 @@ class Rig(ExitStack):
                 "BULKHEADS_REDIS_URL": pool_url,
                 "JOBS_BROKER_URL": broker_url,
                 "JOBS_DIRECTORY": str(self.directory),
+                "JOBS_SETTINGS": json.dumps(self._settings),
             }
-            self.queue = importlib.import_module(f"{__package__}.on_{self.kind}").Queue(server.url)
+            self.queue = importlib.import_module(f"{__package__}.on_{self.kind}").Queue(
+                server.url, **self._settings
+            )
             stack.callback(self.queue.close)
             self.push(stack.pop_all())
         try:
             self.forget()
             self.start_workers()
-            self.finish(self.queue.send("unlimited", tag="ready"), timeout=60)
+            ready = self.queue.send("unlimited", tag="ready")
+            self.wait(lambda: self.queue.outcome(ready) or self.worker.poll() is not None, timeout=60)
+            assert self.worker.returncode is None, self.log
             self.forget()
         except BaseException:
             self.close()
@@ -94,6 +111,9 @@ class Rig(ExitStack):
 
     def use(self):
         return self.pools.use(bodies.BULKHEAD)
+
+    def status(self):
+        return self.pools.inspect(bodies.BULKHEAD).status
 
     def let_go(self, *tags):
         for tag in tags:

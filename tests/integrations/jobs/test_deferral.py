@@ -4,10 +4,7 @@ import celery
 import pytest
 
 from bulkheads import PerKey
-
-
-def only(*kinds):
-    return pytest.mark.parametrize("rig", kinds, indirect=True)
+from tests.integrations.jobs.rig import only
 
 
 def test_a_job_holds_a_permit_that_it_can_see_and_returns_its_result(rig):
@@ -44,8 +41,7 @@ def test_waiting_jobs_do_not_starve_one_of_lower_priority(rig):
     assert {rig.finish(job)[0] for job in jobs} == {"done"}
 
 
-@only("dramatiq", "rq")
-def test_a_job_that_waited_out_its_timeout_skips_a_stay_that_the_broker_would_stretch(rig):
+def test_a_job_that_is_next_when_its_timeout_ends_goes_straight_to_the_back_of_its_queue(rig):
     with rig.size(1).acquire():
         job = rig.queue.send("default", tag="a")
         assert rig.wait_for("stay")[0]["seconds"] == 0
@@ -105,17 +101,13 @@ def test_deferrals_do_not_count_against_a_retry_that_the_job_returns(rig):
     assert rig.tags("start") == ["a"] * 3
 
 
-def test_a_paused_bulkhead_is_asked_ever_less_often_and_messages_do_not_grow(rig):
+def test_a_paused_bulkhead_is_asked_ever_less_often(rig):
     rig.size(0)
     jobs = [rig.queue.send("growing", tag=number) for number in range(10)]
     first = rig.wait_for("deferred")[0]["at"]
     rig.wait(lambda: rig.events("deferred")[-1]["at"] > first + 4)
     # Each stay is half the wait so far or more, so ten tries take over 4 s. Without growth there are 20.
     assert sum(deferral["at"] < first + 4 for deferral in rig.events("deferred")) <= 10 * len(jobs)
-    for number in range(10):
-        # RQ fills in a job's record once, after its first run. Timestamps differ by a few digits.
-        _, second, *later = (sent["size"] for sent in rig.wait_for("sent", 3, tag=number))
-        assert max(later) <= second + 8
     rig.size(10)
     assert {rig.finish(job)[0] for job in jobs} == {"done"}
     assert sorted(rig.tags("start")) == list(range(10))
@@ -158,7 +150,7 @@ def test_a_job_too_heavy_to_fit_is_logged_and_runs_once_the_bulkhead_grows(rig):
     rig.size(2)
     job = rig.queue.send("keyed", tag="a", weight=3)
     rig.wait_for("deferred", reason="too_heavy")
-    rig.wait(lambda: "weight is above the limit (maxParallelization: 2" in rig.log)
+    rig.wait(lambda: "is above the limit (maxParallelization: 2" in rig.log)
     rig.size(3)
     assert rig.finish(job) == ("done", ["a"])
 

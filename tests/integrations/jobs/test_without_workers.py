@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from datetime import timedelta
 
 import celery
@@ -16,7 +15,6 @@ import rq
 from dramatiq.brokers.stub import StubBroker
 
 from bulkheads import BulkheadRejectedError, BulkheadTimeoutError, LocalBulkhead, current_permit
-from bulkheads.integrations import _deferral
 from bulkheads.integrations import celery as for_celery
 from bulkheads.integrations import dramatiq as for_dramatiq
 from bulkheads.integrations import rq as for_rq
@@ -181,61 +179,3 @@ def test_a_decorator_in_the_wrong_place_is_refused():
         for_celery.limit("reports")(coroutine)
     with pytest.raises(TypeError, match="is a generator"):
         for_rq.limit("reports")(generator)
-
-
-class AgedDelivery(_deferral.Delivery):
-    """Stands for a job that has waited longer than a test can."""
-
-    def send_back(self, delay):
-        self.delay = delay
-
-    def leave(self):
-        return self.delay
-
-    def stop_waiting(self):
-        pass
-
-
-def delay_after(waited, bulkhead, **options):
-    def find():
-        return AgedDelivery("job", job, time.time() - 1000, time.time() - waited)
-
-    job = _deferral.limiter(bulkhead, options, find)(is_counted)
-    return job()
-
-
-@pytest.mark.parametrize(
-    ("size", "waited", "options", "longest"),
-    [
-        (1, 0, {}, 0.5),
-        (1, 100, {}, 10),
-        (1, 86400, {}, 30),
-        (0, 20, {}, 20),
-        (0, 86400, {"max_interval": 5}, 5),
-        (1, 0, {"interval": 120}, 120),
-    ],
-)
-def test_the_interval_grows_with_the_wait_and_is_jittered_and_capped(size, waited, options, longest):
-    bulkhead = LocalBulkhead(1)
-    with bulkhead.acquire():
-        bulkhead.resize(size)
-        delays = [delay_after(waited, bulkhead, **options) for _ in range(200)]
-    assert longest / 2 <= min(delays) < 0.7 * longest
-    assert 0.8 * longest < max(delays) <= 1.05 * longest
-
-
-def test_a_job_comes_back_for_a_last_try_at_its_deadline():
-    assert 0 < delay_after(100, LocalBulkhead(0), deadline=110) <= 10
-
-
-@pytest.mark.timeout(30)
-def test_a_job_that_was_due_longer_ago_than_its_timeout_does_not_wait():
-    assert delay_after(0, LocalBulkhead(0, 1), timeout=900) <= 0.5
-
-
-def test_the_deadline_names_the_refusal_that_ended_the_wait(pools):
-    bulkhead = pools.create("reports", 1)
-    pools.delete("reports")
-    with pytest.raises(BulkheadTimeoutError, match="passed its deadline of 5 s") as raised:
-        delay_after(6, bulkhead, deadline=5)
-    assert "was not found" in str(raised.value.__cause__)

@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from tests.integrations.jobs.rig import QUEUES
+
 
 def test_the_slot_of_a_killed_job_comes_back_after_its_lease(own_rig):
     rig = own_rig
@@ -48,7 +50,12 @@ def test_a_stopping_worker_finishes_its_holder_and_loses_no_waiting_job(own_rig)
     assert len(rig.tags("start")) == 4
 
 
-@pytest.mark.parametrize("first_back", ["broker", "slot"])
+# An RQ worker could store no result without its broker, so there the job only waits for that.
+@pytest.mark.parametrize(
+    ("own_rig", "first_back"),
+    [*((kind, "broker") for kind in QUEUES), ("celery", "slot"), ("dramatiq", "slot")],
+    indirect=["own_rig"],
+)
 def test_a_job_that_its_broker_cannot_take_back_is_kept(own_rig, first_back):
     rig = own_rig
     rig.size(0, 1)

@@ -38,6 +38,7 @@ for position = 4, #stored do
     if released.state == 'holding' then
       totals.released = totals.released + 1
       if now > released.since then totals.held = totals.held + now - released.since end
+      if released.job then require('jobs').on_release(released) end
     end
   end
 end
@@ -71,6 +72,7 @@ for position = first_arrival, #arguments - 1, 2 do
   elseif
     not has_room
     or totals.recovery
+    or ticket.only_asks
     or totals.queued > 0 and not ticket.enclosing and require('arrivals').waiter_ahead(ticket)
   then
     if ticket == plain_ticket then ticket = { born = batch, since = now, weight = 1, site = options } end
@@ -92,7 +94,7 @@ for position = first_arrival, #arguments - 1, 2 do
     other_outcomes[count] = outcome
     if outcome ~= 'queued' and outcome ~= 'again' and outcome ~= 'later' then
       totals.refused = now
-      require('records').tally(outcome, 1)
+      if not ticket.job then require('records').tally(outcome, 1) end
     end
   end
   -- A key or a priority can change which waiter is first, and no release may come for one that time holds.
@@ -101,6 +103,7 @@ end
 totals.order = totals.order + count
 -- Each arrival can leave a key's record behind, so this keeps up with them.
 if totals.sweep_due and microseconds >= totals.sweep_due then require('kept_keys').sweep(2 * count + 2) end
+if totals.jobs_due and microseconds >= totals.jobs_due then require('job_lists').sweep(2 * count + 16) end
 if totals.unanswered and session.in_use > 0 then require('recovery').on_holder_heard() end
 save_pool()
 

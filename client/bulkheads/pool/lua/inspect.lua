@@ -10,6 +10,9 @@ settle()
 if totals.sweep_due and microseconds >= totals.sweep_due and budget > 0 then
   budget = budget - require('kept_keys').sweep(budget)
 end
+if totals.jobs_due and microseconds >= totals.jobs_due and budget > 0 then
+  budget = budget - require('job_lists').sweep(budget)
+end
 save_pool()
 
 if totals.deleted and totals.in_use == 0 and totals.queued == 0 and now > totals.deleted + spec.lease then
@@ -50,6 +53,7 @@ return cjson.encode({
   paused_for = totals.pause and require('pauses').milliseconds_left(totals) or 0,
   rates = spec.rates and require('rates').describe() or {},
   adaptive = spec.ceiling and require('adaptive').describe(),
+  deferred = totals.jobs_due and require('job_lists').describe() or { 0, 0 },
   tallies = records.fetch('tallies') or {},
   sessions = sessions,
 })

@@ -40,6 +40,7 @@ local function account(session, field, ticket, sign)
     require('queue').account(field, ticket, sign)
   end
   if key then require('keys').account(key, slots, places) end
+  if ticket.job then require('jobs').account(ticket, sign) end
 end
 
 -- Lets a call run. The ticket is a new one, or was just taken out of the queue.

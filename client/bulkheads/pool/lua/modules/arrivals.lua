@@ -29,18 +29,27 @@ local function timed_obstacle(ticket, key_use)
   if ahead then return timing.obstacle(require('records').fetch(members.field_of(ahead)), true) end
 end
 
--- The prefix of the waiters who leave the call no room in the queue, if there is none.
+-- The prefix of the waiters who leave the call no room in the queue, if there is none. Jobs need none.
 local function full_queue(ticket, key_use)
+  if ticket.job then return nil end
   local key_limit = ticket.key and limits_of(ticket.key).keyMaxQueueing
-  if key_limit and key_use.queued >= key_limit then return members.key_prefix(ticket.key) end
-  return totals.queued >= spec.maxQueueing and ALL
+  if key_limit and key_use.queued >= key_limit then
+    local jobs = totals.jobs_due and require('job_lists').count_waiting(ticket.key) or 0
+    if math.max(key_use.queued - jobs, 0) >= key_limit then return members.key_prefix(ticket.key) end
+  end
+  if totals.queued < spec.maxQueueing then return nil end
+  local jobs = totals.jobs_due and require('job_lists').count_waiting() or 0
+  return math.max(totals.queued - jobs, 0) >= spec.maxQueueing and ALL
 end
 
 -- The member of the waiter who makes room for the call in a full queue, if one does.
 local function waiter_to_displace(ticket, key_use, rivals)
   local last = totals.queued > 0 and index.last(rivals)
-  if last and members.priority_of(last) < ticket.priority then return last end
-  return last and spec.fair and rivals == ALL and require('fair_share').waiter_to_displace(ticket, key_use.queued)
+  local outranked = last and members.priority_of(last) < ticket.priority and last
+  if outranked and totals.jobs_due then outranked = require('jobs').caller_outranked(rivals, ticket) end
+  if outranked then return outranked end
+  last = last and spec.fair and rivals == ALL and require('fair_share').waiter_to_displace(ticket, key_use.queued)
+  return last and not require('records').fetch(members.field_of(last)).job and last
 end
 
 local function reason_to_shed(ticket, key_use)
@@ -52,7 +61,7 @@ end
 -- It blames the key only for what the key itself uses.
 local function reason_for_no_room(ticket, key_use)
   local _, fits_key = fits(ticket, 0, key_use.in_use)
-  local has_used_its_places = key_use.queued > 0 and totals.queued < spec.maxQueueing
+  local has_used_its_places = key_use.queued > 0 and totals.queued < spec.maxQueueing and not ticket.job
   return (not fits_key or has_used_its_places) and 'key_full' or 'full'
 end
 
@@ -62,6 +71,7 @@ local function hold_back(field, ticket, order)
   -- Only a call with a timeout of its own says whether it may wait.
   if may_wait == nil then may_wait = spec.queueTimeout ~= 0 end
   ticket.may_wait, ticket.priority = nil, ticket.priority or 0
+  if ticket.job then order = require('jobs').hold_back(field, ticket, order, may_wait) end
 
   local hopeless = (ticket.weight > 1 or ticket.enclosing or ticket.cost) and require('nesting').never_fits(ticket)
   if hopeless then return hopeless end
@@ -81,7 +91,7 @@ local function hold_back(field, ticket, order)
     displaced = rivals and waiter_to_displace(ticket, key_use, rivals)
     if rivals and not displaced then return timed_reason or reason_for_no_room(ticket, key_use) end
   end
-  if not may_wait then return timed_reason or 'timeout' end
+  if not may_wait then return timed_reason or ticket.job and reason_for_no_room(ticket, key_use) or 'timeout' end
 
   ticket.state, ticket.order = 'waiting', order
   if ticket.enclosing then

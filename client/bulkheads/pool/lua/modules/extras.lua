@@ -15,6 +15,9 @@ local function apply(given)
     require('pauses').begin(unpack(pause))
   end
   if given.work and spec.ceiling then require('adaptive').add_work(given.work, ADD) end
+  for _, deferral in ipairs(given.deferred or {}) do
+    require('jobs').defer(unpack(deferral))
+  end
   -- What calls really cost. Their releases follow.
   for _, settlement in ipairs(spec.rateNames and given.settled or {}) do
     local field, born, cost = unpack(settlement)

@@ -40,9 +40,10 @@ local function first(prefix, count, after)
   return call('ZRANGE', INDEX, '(' .. (after or prefix), '(' .. prefix .. '\255', 'BYLEX', 'LIMIT', '0', count)
 end
 
-local function last(prefix)
+-- The last member under a prefix, or the one that precedes `before`.
+local function last(prefix, before)
   flush()
-  return call('ZRANGE', INDEX, '(' .. prefix .. '\255', '(' .. prefix, 'BYLEX', 'REV', 'LIMIT', '0', '1')[1]
+  return call('ZRANGE', INDEX, '(' .. (before or prefix .. '\255'), '(' .. prefix, 'BYLEX', 'REV', 'LIMIT', '0', '1')[1]
 end
 
 return { change = change, replace = replace, flush = flush, first = first, last = last }

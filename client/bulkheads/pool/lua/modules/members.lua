@@ -1,4 +1,5 @@
--- The members of the index, which sort as text. Nothing else knows how they are spelled.
+-- The members of the index, which sort as text. Nothing else knows how they are spelled, but for
+-- those of modules/job_lists.lua.
 --
 --   A waiter: a prefix, and then its place: its rank (4 characters), its order of arrival (16) and its field (20).
 --   A review: a prefix, and then its time (13) and its session's field.

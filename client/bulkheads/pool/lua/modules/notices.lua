@@ -97,7 +97,8 @@ local function dismiss(field, reason)
   account(session, field, ticket, ADD)
   -- Its caller's error will quote the limits.
   tell(session, field, ticket, reason).needs_limits = true
-  records.tally(reason, 1)
+  -- A job that is turned away is only deferred.
+  if reason == 'revoked' or not ticket.job then records.tally(reason, 1) end
 end
 
 local function for_caller()
