@@ -17,6 +17,11 @@ _GAUGES: dict[str, tuple[str, Callable[[PoolState], float]]] = {
     "max_queueing": ("Callers that may wait.", lambda pool: pool.status.max_queueing),
     "in_use": ("Slots in use.", lambda pool: pool.status.in_use),
     "queued": ("Callers that wait.", lambda pool: pool.status.queued),
+    "deferred": ("Jobs that wait for their turns in their brokers.", lambda pool: pool.status.deferred),
+    "oldest_deferred_age_seconds": (
+        "How long ago the oldest deferred job first came.",
+        lambda pool: pool.status.oldest_deferred_age,
+    ),
     "peak_in_use": (
         "The most slots in use in this minute and the last.",
         lambda pool: pool.status.peak_in_use,
@@ -32,6 +37,7 @@ _COUNTERS: dict[str, tuple[str, Callable[[PoolState], float]]] = {
     "admitted": ("Calls admitted.", lambda pool: pool.status.admitted),
     "over_limit": ("Calls that ran only because of Observe mode.", lambda pool: pool.status.over_limit),
     "overloads": ("Callers' reports of overload.", lambda pool: pool.overloads),
+    "deferrals": ("Times that a job went back to its broker.", lambda pool: pool.deferrals),
 }
 # Each has one more label. Rates are only the bulkhead's own, so that keys' overrides add no series.
 _Breakdowns = dict[str, tuple[str, str, Callable[[PoolState], Mapping[str, float]]]]

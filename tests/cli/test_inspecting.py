@@ -12,6 +12,7 @@ import pytest
 from bulkheads import Bulkhead, Client, Limits, PerKey
 from bulkheads.cli.output import table
 from bulkheads.pool.admin import ABSENT, Change, PoolAdmin
+from tests.integrations.jobs.stand_in import Job
 from tests.support.pools import Pools
 from tests.support.waiting import wait_until
 
@@ -284,3 +285,16 @@ def test_top_outlasts_an_outage(start, redis_server, proxy):
 def test_starting_up_imports_neither_rich_nor_yaml():
     code = "import sys, bulkheads.cli; print({'rich', 'yaml'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_status_and_top_show_deferred_jobs_only_while_there_are_any(pools, cli):
+    reports = pools.create("reports", 0)
+    assert "DEFERRED" not in rows(cli("status"))[0]
+    Job(reports).is_deferred()
+    wait_until(lambda: reports.status().deferred)
+
+    for heading, row in (rows(cli("status")), rows(cli("top", "--count", 1))):
+        assert row[heading.index("DEFERRED")] == "1"
+    (item,) = items(cli("status", "-o", "json"))
+    assert (item["deferred"], item["deferrals"], item["rejected"]) == (1, 1, 0)
+    assert 0 < item["oldestDeferredAgeSeconds"] < 60

@@ -99,6 +99,9 @@ def test_metrics_follow_the_pool_and_are_all_documented(site, operator):
         "admitted_total": 3,
         "over_limit_total": 0,
         "overloads_total": 0,
+        "deferred": 0,
+        "oldest_deferred_age_seconds": 0,
+        "deferrals_total": 0,
         "wait_seconds_count": 3,
         "hold_seconds_count": 2,
     }

@@ -430,6 +430,14 @@ spec:
                   type: integer
                   format: int64
                   minimum: 0
+                deferred:
+                  description: Jobs that wait for their turns in their brokers.
+                  type: integer
+                  format: int64
+                  minimum: 0
+                oldestDeferredAge:
+                  description: How long ago the oldest of those first came, rounded down.
+                  type: string
                 holders:
                   description: At most 20 of the pods that hold permits.
                   type: array

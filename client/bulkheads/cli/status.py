@@ -48,7 +48,7 @@ def status(names: Sequence[str], output: str, by_key: bool, keys: int | None, **
         print_json([as_json(pool) for pool in survey.pools])
     elif survey.pools:
         rows = [_row(selection.label(pool.status.name), pool) for pool in survey.pools]
-        heading, *lines = table(without_empty(rows, "PAUSE", "RATES"))
+        heading, *lines = table(without_empty(rows, "PAUSE", "DEFERRED", "RATES"))
         click.secho(heading, bold=True)
         for line, pool in zip(lines, survey.pools, strict=True):
             click.secho(line, fg=STATE_COLOURS.get(state_of(pool)))
@@ -75,6 +75,7 @@ def use_columns(pool: PoolState) -> dict[str, object]:
         "PAUSE": brief_duration(use.paused_for) if use.paused_for else None,
         "IN-USE": f"{use.in_use}/{use.current_limit}",
         "QUEUED": f"{use.queued}/{use.max_queueing}",
+        "DEFERRED": f"{use.deferred} ({brief_duration(use.oldest_deferred_age)})" if use.deferred else None,
     }
 
 
@@ -134,12 +135,15 @@ def as_json(pool: PoolState) -> dict[str, object]:
         "currentLimit": use.current_limit,
         "inUse": use.in_use,
         "queued": use.queued,
+        "deferred": use.deferred,
+        "oldestDeferredAgeSeconds": use.oldest_deferred_age,
         "peakInUse": use.peak_in_use,
         "pausedForSeconds": use.paused_for,
         "admitted": use.admitted,
         "rejected": use.rejected,
         "overLimit": use.over_limit,
         "overloads": pool.overloads,
+        "deferrals": pool.deferrals,
         "rejections": dict(pool.rejections),
         "reclaimed": dict(pool.reclaimed),
         "released": pool.released,

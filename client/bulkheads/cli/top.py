@@ -84,7 +84,7 @@ def _frames(selection: Selection, pause: Callable[[], object]) -> Iterator[_Fram
             | {"RATE": _fullest_rate(pool)}
             for pool in survey.pools
         ]
-        yield _Frame(survey, without_empty(rows, "PAUSE", "RATE"))
+        yield _Frame(survey, without_empty(rows, "PAUSE", "DEFERRED", "RATE"))
         before, then = {pool.status.name: pool for pool in survey.pools}, now
         pause()
 

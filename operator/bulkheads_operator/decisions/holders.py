@@ -78,9 +78,13 @@ def _entry(claim: Claim, now: float) -> Json:
 
 
 def _age(since: str, now: str) -> str:
-    """In coarse steps, since each step is a write."""
-    seconds = int((datetime.fromisoformat(now) - datetime.fromisoformat(since)).total_seconds())
+    seconds = (datetime.fromisoformat(now) - datetime.fromisoformat(since)).total_seconds()
+    return coarse_age(max(int(seconds), LEAST_LISTED_AGE))
+
+
+def coarse_age(seconds: int) -> str:
+    """Rounded down in coarse steps, since each step is a write."""
     hours, minutes = divmod(seconds // 60, 60)
     if seconds < 60:
-        return f"{max(seconds - seconds % LEAST_LISTED_AGE, LEAST_LISTED_AGE)}s"
+        return f"{seconds - seconds % LEAST_LISTED_AGE}s"
     return f"{hours}h{minutes}m" if hours else f"{minutes}m"

@@ -26,6 +26,8 @@ USE_FIELDS = (
     "rates",
     "pausedUntil",
     "overloads",
+    "deferred",
+    "oldestDeferredAge",
     "holders",
     "oldestHolders",
 )
@@ -101,6 +103,8 @@ def desired_status(finding: Finding, now: str, listing: holders.Listing | None =
             "rates": _rates(pool.status),
             "pausedUntil": _paused_until(resource.status, pool.status, now),
             "overloads": pool.overloads,
+            "deferred": pool.status.deferred,
+            "oldestDeferredAge": _oldest_deferred_age(pool.status),
             "holders": holders.by_pod(pool),
             "oldestHolders": holders.oldest(resource.status, pool, listing, now),
             "lastRevokedPod": fit(pool.last_revoked.pod, holders.MAX_POD_LENGTH),
@@ -155,6 +159,10 @@ def _rates(use: Status) -> list[Json]:
         }
         for rate in use.limits.rates
     ]
+
+
+def _oldest_deferred_age(use: Status) -> str | None:
+    return holders.coarse_age(int(use.oldest_deferred_age)) if use.deferred else None
 
 
 def _paused_until(status: Json, use: Status, now: str) -> str | None:
