@@ -1,4 +1,7 @@
-"""The chart in docs/performance.md."""
+"""The charts in the docs."""
+
+import statistics
+from itertools import groupby
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
@@ -19,5 +22,30 @@ def draw_rates(rates, path):
         panel.invert_yaxis()
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     figure.suptitle("Acquire and release cycles a second (each panel has its own scale)")
+    _save(figure, path)
+
+
+def draw_adaptation(runs, path):
+    """`runs` holds, under its name, each run of benchmarks.postgres."""
+    figure = Figure(figsize=(9, 5.5), layout="constrained")
+    columns = figure.subplots(3, len(runs), sharex=True, squeeze=False).T
+    for (limit, latency, speed), (name, run) in zip(columns, runs.items(), strict=True):
+        seconds = {
+            second: [took for _, took in queries]
+            for second, queries in groupby(run.queries, lambda query: int(query[0]))
+            if second + 1 <= run.seconds
+        }
+        limit.step(*zip(*run.limits, strict=True), where="post")
+        latency.plot(list(seconds), [1000 * statistics.fmean(each) for each in seconds.values()])
+        speed.plot(list(seconds), [len(each) for each in seconds.values()])
+        limit.set(title=name, ylabel="Limit", yscale="log")
+        latency.set(ylabel="Mean latency, ms", yscale="log")
+        speed.set(ylabel="Queries a second", xlabel="Seconds", ylim=(0, None))
+        for panel in (limit, latency):
+            panel.yaxis.set_major_formatter("{x:g}")
+    _save(figure, path)
+
+
+def _save(figure, path):
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,0 +1,1 @@
+"""An adaptive limit in front of a real PostgreSQL."""
