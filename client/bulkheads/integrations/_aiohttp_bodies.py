@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import asyncio
-
 from aiohttp import ClientPayloadError, ClientResponse
-
-_CHECK_INTERVAL = 1.0
+from aiohttp.http import HttpProcessingError
 
 
 def notice_malformed_body(response: ClientResponse) -> None:
-    """Make such a body fail. The checks end when the response gives its connection back."""
-    connection, loop = response.connection, asyncio.get_running_loop()
+    """Pass such an error on to the body, until the response gives its connection back."""
+    connection, body = response.connection, response.content
     if connection is None or (protocol := connection.protocol) is None:
         return
-    timer: asyncio.TimerHandle
+    fail_connection = protocol.set_exception
 
-    def check() -> None:
-        nonlocal timer
-        if not connection.closed:
-            timer = loop.call_later(_CHECK_INTERVAL, check)
-        elif protocol.exception() and not response.content.exception():
-            response.content.set_exception(ClientPayloadError("the response's body is malformed"))
+    def fail_body() -> None:
+        if not (body.is_eof() or body.exception()):
+            body.set_exception(ClientPayloadError("the response's body is malformed"))
 
-    timer = loop.call_later(_CHECK_INTERVAL, check)
-    connection.add_callback(lambda: timer.cancel())
+    def fail_both(error: BaseException, *cause: BaseException) -> None:
+        fail_connection(error, *cause)
+        if isinstance(error, HttpProcessingError):
+            fail_body()
+
+    if protocol.exception():
+        fail_body()
+    vars(protocol)["set_exception"] = fail_both
+    connection.add_callback(lambda: vars(protocol).pop("set_exception", None))
