@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 import yaml
 
 from tests.chart.release import ROOT
@@ -10,6 +11,7 @@ from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.long
 def test_the_health_check_follows_a_bulkhead_through_an_edit_and_an_outage(release, shared_redis):
     page = (ROOT / "docs" / "gitops.md").read_text()
     config = yaml.safe_load(re.search(r"```yaml\n(data:.*?)```", page, re.DOTALL)[1])

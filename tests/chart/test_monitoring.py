@@ -63,6 +63,7 @@ def dashboard_queries():
 
 
 @pytest.mark.timeout(300)  # the first run fetches Prometheus
+@pytest.mark.long
 def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tmp_path):
     namespace = release.namespace
     release.deploy(clientNamespaces=[namespace], watchNamespaces=[namespace])

@@ -102,6 +102,7 @@ def test_a_bulkhead_deleted_while_the_operator_is_down_goes_at_once_and_its_pool
 
 
 @pytest.mark.timeout(200)
+@pytest.mark.long
 def test_edits_arrive_although_the_watch_has_gone_silent(release):
     api, name = release.api, f"{release.namespace}/payments"
     release.deploy(**RENDERED_SECRETS)
@@ -140,6 +141,7 @@ def test_the_operator_outlasts_the_api_server_and_repairs_redis_meanwhile(own_ap
         assert operator.running
 
 
+@pytest.mark.long
 def test_two_installations_share_a_redis_and_leave_each_others_pools_alone(new_release, redis_server):
     first, second = releases = new_release(), new_release()
     for release in releases:

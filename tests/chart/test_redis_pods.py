@@ -154,6 +154,7 @@ def test_an_endless_script_that_has_written_ends_with_a_restart(start_pods):
     wait_until(lambda: pods.primaries() == [0], interval=0.1)
 
 
+@pytest.mark.long
 def test_a_primary_hands_over_even_when_its_memory_is_full(start_pods):
     pods = start_pods(replicas=3)
     (primary,) = pods.primaries()
@@ -178,6 +179,7 @@ def test_a_primary_that_crashes_comes_back_as_a_replica(start_pods):
     assert pods.primaries() != [primary]
 
 
+@pytest.mark.long
 def test_a_sentinel_that_has_stalled_soon_votes_again(start_pods):
     pods = start_pods(replicas=3)
     (primary,) = pods.primaries()
@@ -190,6 +192,7 @@ def test_a_sentinel_that_has_stalled_soon_votes_again(start_pods):
     wait_until(pods.primaries, 15, interval=0.1)
 
 
+@pytest.mark.long
 def test_one_pod_becomes_three_and_one_again_under_a_caller_with_the_url_of_three(start_pods):
     pods = start_pods()
     with steady_caller(pods, "wait", pods.url(sentinel=True)) as witness:
@@ -207,6 +210,7 @@ def test_one_pod_becomes_three_and_one_again_under_a_caller_with_the_url_of_thre
         assert not seen.refusals
 
 
+@pytest.mark.long
 def test_new_pods_elect_no_primary_beside_a_single_pod_that_refuses_their_password(start_pods):
     pods = start_pods()
     pods.pods[0].signal("caretaker", signal.SIGSTOP)
@@ -253,6 +257,7 @@ def test_a_rollout_that_turns_tls_on_finishes_and_never_has_two_primaries(start_
     assert len(pods.primaries()) == 1
 
 
+@pytest.mark.long
 def test_a_new_password_and_certificate_reach_running_pods_which_can_still_hand_over(start_pods):
     pods = start_pods(replicas=3, tls=TLS)
 

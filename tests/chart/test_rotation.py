@@ -4,6 +4,8 @@ import json
 import re
 from datetime import UTC, datetime
 
+import pytest
+
 from bulkheads import Bulkhead, Client
 from tests.chart.logins import refusal
 from tests.chart.release import http_get
@@ -61,6 +63,7 @@ def test_the_old_password_works_until_it_is_retired_which_waits_for_its_users(re
         assert operator.credentials("rotate").returncode == 2
 
 
+@pytest.mark.long
 def test_rotating_all_includes_the_operator_which_goes_on_working(release, new_namespace):
     api, shop = release.api, new_namespace()
     release.deploy(clientNamespaces=[shop])
@@ -82,6 +85,7 @@ def test_rotating_all_includes_the_operator_which_goes_on_working(release, new_n
             assert not re.search("[0-9a-f]{64}", log)
 
 
+@pytest.mark.long
 def test_a_namespace_that_can_take_no_secret_holds_up_no_rotation(release, new_namespace):
     api, shop, ending, taken = release.api, new_namespace(), new_namespace(), new_namespace()
     api.kubectl("create", "secret", "generic", "bulkheads-redis", "--namespace", taken)

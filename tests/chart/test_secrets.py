@@ -176,6 +176,7 @@ def test_an_upgrade_from_rendered_secrets_keeps_them_and_their_passwords(new_rel
             assert release.secret("bulkheads-redis-server")["password"] == server.password
 
 
+@pytest.mark.long
 def test_running_pods_keep_their_passwords_when_the_servers_secret_is_lost(release, new_namespace):
     shop = new_namespace()
     release.deploy(clientNamespaces=[shop])
@@ -205,6 +206,7 @@ def test_the_passwords_outlast_the_bundled_redis_so_that_a_rollback_finds_them(r
     assert sorted(owner["kind"] for owner in owners) == ["ClusterRole", "Service"]
 
 
+@pytest.mark.long
 def test_an_operator_that_cannot_store_the_passwords_still_serves_the_bulkheads(release):
     release.deploy(redis={"password": "sixteen characters"})
     with release.running() as (server, operator):
@@ -230,6 +232,7 @@ def test_a_secret_of_the_same_name_from_elsewhere_is_left_alone_and_holds_up_no_
         assert release.client_url(taken) == release.client_url(unlisted) == "mine"
 
 
+@pytest.mark.long
 def test_a_namespace_that_refuses_its_secret_is_reported_and_holds_up_no_other(release, new_namespace):
     stubborn, shop = sorted(new_namespace() for _ in range(2))
     release.api.kubectl("create", "quota", "none", "--hard=secrets=0", "--namespace", stubborn)

@@ -448,6 +448,7 @@ BEHIND_PROXIES = [standalone_behind_proxies, sentinel_behind_proxies, cluster_be
 
 
 @pytest.mark.parametrize("start", BEHIND_PROXIES)
+@pytest.mark.long
 def test_a_slow_handshake_that_makes_progress_is_no_outage(stage, scene_at, tmp_path, start):
     url, proxies = start(stage, tmp_path / "redis")
     scene = scene_at(url)

@@ -11,6 +11,7 @@ from tests.faults.scene import LEASE, SLACK, finish_in_order, stays, warnings_in
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.long
 def test_a_holder_that_blocks_its_loop_for_ten_leases_keeps_its_permit_and_waiters_their_order(scene):
     scene.create(1, 5)
     bulkhead, other = scene.connect(), scene.connect()

@@ -286,6 +286,9 @@ class StormyWithRates(Stormy):
         check_windows(self.limits, self.promises.starts)
 
 
-@pytest.mark.parametrize(("history", "count"), [(Stormy, 50), (StormyWithRates, 20)])
+@pytest.mark.parametrize(
+    ("history", "count"),
+    [(Stormy, 20), (StormyWithRates, 20), pytest.param(Stormy, 60, marks=pytest.mark.long)],
+)
 def test_the_promises_hold_after_every_step(shared_redis, history, count):
     run_histories(history, shared_redis.url, histories=count, rules=8)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
 import trustme
 
 from bulkheads_operator.sandbox import ApiServer, Process
@@ -67,6 +68,7 @@ def metrics_adapter(site):
             server.shutdown()
 
 
+@pytest.mark.long
 def test_the_documented_autoscaler_resizes_a_bulkhead(redis_server, tmp_path):
     with ApiServer(tmp_path / "api") as api, Site(api, "default", redis_server, tmp_path) as site:
         site.start_operator()

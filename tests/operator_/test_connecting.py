@@ -85,6 +85,7 @@ def test_no_proxy_exempts_the_watch_too(site):
             proxy.accept()
 
 
+@pytest.mark.long
 def test_certificates_without_key_identifiers_are_taken_and_still_verified(redis_server, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(STRICT_TLS)
     env = {"PYTHONPATH": str(tmp_path)}

@@ -59,6 +59,7 @@ def test_a_deleted_pods_slots_are_back_within_5_s_and_nobody_elses(site):
     assert sum(replica.process.log().count("was deleted") for replica in replicas) == 3
 
 
+@pytest.mark.long
 def test_a_deleted_pod_is_found_behind_more_silent_processes_than_a_check_lists(site, operator):
     site.apply(maxParallelization=300, lease="1h")
     frozen, deleted = (
@@ -114,6 +115,7 @@ def test_a_pod_that_came_and_went_while_the_watch_was_broken_is_proof(site):
         assert "Cannot watch pods" in operator.process.log()
 
 
+@pytest.mark.long
 def test_without_the_right_to_watch_pods_it_says_so_once_and_trusts_only_what_it_looked_up(site):
     kubeconfig = site.account_without_pods()
     site.allow_on_pods("get")

@@ -185,6 +185,7 @@ def test_it_holds_from_its_bulkheads_first_moment_through_edits_and_a_lost_pool(
     assert "PoolRepaired" not in {event["reason"] for event in site.events()}
 
 
+@pytest.mark.long
 def test_a_role_from_before_overrides_still_serves_bulkheads_and_gains_them_with_the_right(site, overrides):
     operator = site.start_operator(kubeconfig=site.account_without_pods())
     site.apply(maxParallelization=5)
@@ -196,6 +197,7 @@ def test_a_role_from_before_overrides_still_serves_bulkheads_and_gains_them_with
     overrides.wait_state("Active")
 
 
+@pytest.mark.long
 def test_a_crd_that_comes_late_is_watched_and_an_override_ends_while_the_api_server_hangs(
     redis_server, tmp_path
 ):

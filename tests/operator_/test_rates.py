@@ -62,6 +62,7 @@ def test_rates_and_pauses_are_enforced_reported_edited_and_kept_under_an_overrid
     assert operator.metric("bulkhead_rate_limit") is None
 
 
+@pytest.mark.long
 def test_a_thousand_overrides_are_edited_and_restored_and_swell_no_check_status_or_event(site, operator):
     keys = [f"tenant-{number}" for number in range(MAX_OVERRIDES)]
     overrides = [{"key": key, "maxParallelization": 2, "share": 3, "rates": [TOKENS]} for key in keys]

@@ -101,6 +101,7 @@ def test_deferrals_do_not_count_against_a_retry_that_the_job_returns(rig):
     assert rig.tags("start") == ["a"] * 3
 
 
+@pytest.mark.long
 def test_a_paused_bulkhead_is_asked_ever_less_often(rig):
     rig.size(0)
     jobs = [rig.queue.send("growing", tag=number) for number in range(10)]
