@@ -9,12 +9,13 @@ LUA = Path(__file__).with_name("lua")
 _CORE = ("constants", "store", "pool", "tickets", "session")
 # A full Redis must still take releases. The limits bound what a pool can add to it.
 _HEADER = b"#!lua flags=allow-oom\n"
-_MODULE = b"if wanted == '%b' then module = (function()\n%bend)() end\n"
+_MODULE = b"if wanted == '%b' then module = (function()\n%bend)()\n"
 _REQUIRE = b"""function require(wanted)
 loaded = loaded or { index = nil, members = nil, queue = nil, records = nil, notices = nil }
 local module = loaded[wanted]
 if module then return module end
-%bloaded[wanted] = module
+%bend
+loaded[wanted] = module
 return module
 end
 """
@@ -33,7 +34,7 @@ def keys_of(name: str) -> tuple[bytes, bytes]:
 
 def _shared_source() -> bytes:
     core = b"".join((LUA / "core" / f"{part}.lua").read_bytes() for part in _CORE)
-    modules = b"".join(
+    modules = b"else".join(
         _MODULE % (file.stem.encode(), file.read_bytes()) for file in sorted(LUA.glob("modules/*.lua"))
     )
     return core + _REQUIRE % modules

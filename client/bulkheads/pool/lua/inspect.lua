@@ -24,7 +24,7 @@ local records, sessions = require('records'), {}
 if totals.in_use > 0 or totals.queued > 0 then
   for _, kind in ipairs({ SILENT, LIVE }) do
     for _, review in ipairs(require('index').first(kind, session_limit)) do
-      local _, field = require('members').read_review(review)
+      local _, field = require('time_members').read_review(review)
       local session, id = records.fetch(field), records.session_id(field)
       if session.tickets > 0 then
         sessions[#sessions + 1] = { id, records.fetch('w:' .. id), session.in_use, now - session.heard }

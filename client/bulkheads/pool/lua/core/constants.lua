@@ -46,6 +46,9 @@ local BY_WAITERS = 'n'
 local HELD = 'h'
 local KEPT = 'r'
 
+-- The characters with which a waiter's place in those lists begins, and which stand for its priority.
+local RANK_LENGTH = 4
+
 -- Under fair share, calls without a key count as this one. It is not UTF-8, so no caller can have it.
 local NO_KEY = '\254'
 

@@ -19,16 +19,6 @@ local function waiter_ahead(ticket)
     or ticket.key and use_of_key(ticket).queued > 0 and first_if_ahead(members.key_prefix(ticket.key))
 end
 
--- Returns the reason and the end, if a rate or a pause holds the call back: its own, or that of the waiter ahead.
-local function timed_obstacle(ticket, key_use)
-  local timing = require('timing')
-  local reason, ready = timing.obstacle(ticket, false)
-  if reason then return reason, ready end
-  local fits_pool, fits_key = fits(ticket, totals.in_use, key_use.in_use)
-  local ahead = fits_pool and fits_key and waiter_ahead(ticket)
-  if ahead then return timing.obstacle(require('records').fetch(members.field_of(ahead)), true) end
-end
-
 -- The prefix of the waiters who leave the call no room in the queue, if there is none. Jobs need none.
 local function full_queue(ticket, key_use)
   if ticket.job then return nil end
@@ -42,27 +32,10 @@ local function full_queue(ticket, key_use)
   return math.max(totals.queued - jobs, 0) >= spec.maxQueueing and ALL
 end
 
--- The member of the waiter who makes room for the call in a full queue, if one does.
-local function waiter_to_displace(ticket, key_use, rivals)
-  local last = totals.queued > 0 and index.last(rivals)
-  local outranked = last and members.priority_of(last) < ticket.priority and last
-  if outranked and totals.jobs_due then outranked = require('jobs').caller_outranked(rivals, ticket) end
-  if outranked then return outranked end
-  last = last and spec.fair and rivals == ALL and require('fair_share').waiter_to_displace(ticket, key_use.queued)
-  return last and not require('records').fetch(members.field_of(last)).job and last
-end
-
 local function reason_to_shed(ticket, key_use)
   if totals.in_use > (spec.ceiling or spec.maxParallelization) then return 'draining' end
   local key_limit = ticket.key and limits_of(ticket.key).keyMaxParallelization
   return key_limit and key_use.in_use > key_limit and 'key_draining'
-end
-
--- It blames the key only for what the key itself uses.
-local function reason_for_no_room(ticket, key_use)
-  local _, fits_key = fits(ticket, 0, key_use.in_use)
-  local has_used_its_places = key_use.queued > 0 and totals.queued < spec.maxQueueing and not ticket.job
-  return (not fits_key or has_used_its_places) and 'key_full' or 'full'
 end
 
 -- Returns the outcome.
@@ -79,7 +52,7 @@ local function hold_back(field, ticket, order)
 
   local rivals, displaced, timed_reason, ready = full_queue(ticket, key_use), nil, nil, nil
   if is_timed() then
-    timed_reason, ready = timed_obstacle(ticket, key_use)
+    timed_reason, ready = require('timed_queue').obstacle_to_arrival(ticket, key_use)
     if ready then require('notices').tell(caller, field, ticket, string.format('held %d', ready - microseconds)) end
   end
   if totals.recovery then
@@ -88,10 +61,10 @@ local function hold_back(field, ticket, order)
   else
     local shed = spec.shed and reason_to_shed(ticket, key_use)
     if shed then return shed end
-    displaced = rivals and waiter_to_displace(ticket, key_use, rivals)
-    if rivals and not displaced then return timed_reason or reason_for_no_room(ticket, key_use) end
+    displaced = rivals and require('no_room').waiter_to_displace(ticket, key_use, rivals)
+    if rivals and not displaced then return timed_reason or require('no_room').reason(ticket, key_use) end
   end
-  if not may_wait then return timed_reason or ticket.job and reason_for_no_room(ticket, key_use) or 'timeout' end
+  if not may_wait then return timed_reason or ticket.job and require('no_room').reason(ticket, key_use) or 'timeout' end
 
   ticket.state, ticket.order = 'waiting', order
   if ticket.enclosing then

@@ -12,6 +12,7 @@
 --   bottleneck  The name of the rate that is scarce, if one is.
 --   costs       The mean cost of a start in each rate. In these units, turns mean the same whatever is scarce.
 local index, members, records = require('index'), require('members'), require('records')
+local fair_members = require('fair_members')
 
 local COSTS_IN_THE_MEAN = 1024
 -- However much `settle` gave back, a start moves its key behind those that have yet to take this turn.
@@ -62,9 +63,9 @@ local function list(key, use, place, places)
       fair.served, fair.clock = fair.furthest, fair.furthest
     end
     if places > 0 and use.queued == 1 or not turn_of(use) then begin_waiting(fair, key, use) end
-    by_waiters = members.write_length(use.queued, key)
-    eligible = place and members.write_fair(ELIGIBLE, place, use.in_use / share_of(key), use.turn)
-    by_turn = place and spec.rates and members.write_fair(BY_TURN, place, 0, use.turn)
+    by_waiters = fair_members.write_length(use.queued, key)
+    eligible = place and fair_members.write_fair(ELIGIBLE, place, use.in_use / share_of(key), use.turn)
+    by_turn = place and spec.rates and fair_members.write_fair(BY_TURN, place, 0, use.turn)
   elseif use.turn and use.in_use == 0 then
     if spec.fair and totals.queued > 0 and (turn_of(use) or 0) > state().clock then
       require('kept_keys').keep(key, use, microseconds + TURN_KEPT)
@@ -124,7 +125,7 @@ end
 local function waiter_to_displace(ticket, own_waiters)
   local longest = index.last(BY_WAITERS)
   if not longest then return nil end
-  local waiters, key = members.read_length(longest)
+  local waiters, key = fair_members.read_length(longest)
   local last = waiters > own_waiters + 1 and index.last(members.key_prefix(key))
   return last and members.priority_of(last) <= ticket.priority and last
 end

@@ -1,6 +1,6 @@
 -- Keys whose first waiter is held back by the key's own rate or pause. The index lists those waiters under HELD,
 -- by when they may start. None is due before `totals.keys_due`, in microseconds.
-local index, members, records = require('index'), require('members'), require('records')
+local index, members, records = require('index'), require('time_members'), require('records')
 
 -- `ready` is nil for a key that is not held.
 local function list(use, field, ready)

@@ -65,7 +65,7 @@ end
 local function list(order, job, sign)
   local all, place = backlog(), rank(job.priority) .. order
   changes['j:' .. order], all.count = sign == ADD and job, all.count + sign
-  index.change(sign, members.write_timer(JOB_TIMERS, job.ends, order))
+  index.change(sign, require('time_members').write_timer(JOB_TIMERS, job.ends, order))
   if job.state == 'waiting' then
     index.change(sign, of_key(JOBS_WAITING, job.key) .. order)
   else
@@ -101,7 +101,7 @@ local function sweep(most)
   local all, found = backlog(), index.first(JOB_TIMERS, most + 1)
   local next_due, swept = math.max(all.ends, microseconds + OVERDUE_KEPT), 0
   for _, timer in ipairs(found) do
-    local ends, order = members.read_timer(timer)
+    local ends, order = require('time_members').read_timer(timer)
     if ends > microseconds or swept == most then
       next_due = math.min(next_due, ends)
       break

@@ -1,6 +1,6 @@
 -- An idle key keeps its record while something in it still matters: its meters, its pause or its turn.
 -- The index lists it under KEPT, by when to look again. None is due before `totals.sweep_due`, in microseconds.
-local index, members = require('index'), require('members')
+local index, members = require('index'), require('time_members')
 
 local function schedule(key, use)
   use.review = members.write_timer(KEPT, use.kept, key)

@@ -1,7 +1,7 @@
 -- Ending the sessions of processes that have gone.
 -- A session is indexed by the time of its next review, as LIVE, SILENT or IDLE.
 -- Renewals leave the index alone; a review looks at when the session was last heard.
-local index, members, records = require('index'), require('members'), require('records')
+local index, members, records = require('index'), require('time_members'), require('records')
 
 local DAY = 24 * 60 * MINUTE
 -- How long a frozen process has to come back and hear that a permit was revoked.

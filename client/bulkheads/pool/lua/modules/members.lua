@@ -1,19 +1,9 @@
--- The members of the index, which sort as text. Nothing else knows how they are spelled, but for
--- those of modules/job_lists.lua.
---
---   A waiter: a prefix, and then its place: its rank (4 characters), its order of arrival (16) and its field (20).
---   A review: a prefix, and then its time (13) and its session's field.
---   A timer: a prefix, and then its time in microseconds (16), and a ticket's field or a key.
---   An eligible waiter under fair share: a prefix, its rank, its key's load and turn (20 each), and its place.
---   A key's length: a prefix, and then the count of its waiters (8) and the key.
+-- How the index spells a waiter: a prefix, and then its place, which is its rank (4 characters), its order of
+-- arrival (16) and its field (20). Members sort as text. Only the modules named *members and job_lists spell them.
 
-local RANK_LENGTH = 4
 local ORDER_LENGTH = 16
 local FIELD_LENGTH = 20
 local PLACE_LENGTH = RANK_LENGTH + ORDER_LENGTH + FIELD_LENGTH
-local TIME_LENGTH = 13
-local TIMER_LENGTH = 16
-local COUNT_LENGTH = 8
 -- A rank is this less the priority, so that the highest priority sorts first.
 local HIGHEST_PRIORITY = 1000
 local LARGEST_NEGATIVE_RANK = 999
@@ -44,35 +34,6 @@ local function priority_of(waiter)
   return HIGHEST_PRIORITY - waiter:sub(-PLACE_LENGTH, -PLACE_LENGTH + RANK_LENGTH - 1)
 end
 
-local function write_review(kind, due, session_field)
-  return string.format('%s%013d%s', kind, due, session_field)
-end
-
--- Returns its time and its session's field.
-local function read_review(review)
-  return tonumber(review:sub(2, 1 + TIME_LENGTH)), review:sub(2 + TIME_LENGTH)
-end
-
-local function write_timer(prefix, due, name)
-  return string.format('%s%016d', prefix, due) .. name
-end
-
-local function read_timer(timer)
-  return tonumber(timer:sub(2, 1 + TIMER_LENGTH)), timer:sub(2 + TIMER_LENGTH)
-end
-
-local function write_fair(prefix, waiter_place, load, turn)
-  return string.format('%s%s%020.6f%020.6f%s', prefix, waiter_place:sub(1, RANK_LENGTH), load, turn, waiter_place)
-end
-
-local function write_length(waiters, key)
-  return string.format('%s%08d', BY_WAITERS, waiters) .. key
-end
-
-local function read_length(length)
-  return tonumber(length:sub(2, 1 + COUNT_LENGTH)), length:sub(2 + COUNT_LENGTH)
-end
-
 return {
   key_prefix = key_prefix,
   nested_priority = nested_priority,
@@ -80,11 +41,4 @@ return {
   place_of = place_of,
   field_of = field_of,
   priority_of = priority_of,
-  write_review = write_review,
-  read_review = read_review,
-  write_timer = write_timer,
-  read_timer = read_timer,
-  write_fair = write_fair,
-  write_length = write_length,
-  read_length = read_length,
 }

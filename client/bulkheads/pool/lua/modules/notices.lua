@@ -54,19 +54,6 @@ local function tell_now(session, field, ticket, outcome)
   return unsent[session]
 end
 
--- Asks a waiter's process to call when its time has come. Returns false if it cannot be told. If it fails to
--- call, the next renewal of any other process does the same work.
-local function remind(session, field, ticket, ready)
-  local outcome = string.format('due %d', ready - microseconds)
-  if has_stopped(session) then return false end
-  -- Version 0.1 would not understand. Others forget a reminder when they send their next batch.
-  if not session.unconfirmed or session.reminded_in == session.number and session.reminded_at <= ready then
-    return true
-  end
-  session.reminded_in, session.reminded_at, changes[session.field] = session.number, ready, session
-  return (session == caller and tell or tell_now)(session, field, ticket, outcome)
-end
-
 -- Tells a waiter that it is about to get its slots. Returns false, and it must not get them, if its process
 -- cannot be told. modules/stalls.lua has the reasons.
 local function announce_grant(session, field, ticket)
@@ -115,9 +102,10 @@ end
 
 return {
   tell = tell,
+  tell_now = tell_now,
   admit = admit,
+  has_stopped = has_stopped,
   is_reachable = is_reachable,
-  remind = remind,
   announce_grant = announce_grant,
   dismiss = dismiss,
   for_caller = for_caller,

@@ -4,8 +4,6 @@ local index, members = require('index'), require('members')
 
 local WAITERS_READ_AT_ONCE = 16
 
-local held_until
-
 local function account_waiter(field, ticket, sign)
   local place, key = members.place(field, ticket), ticket.key or ticket.fair_key
   totals.queued = totals.queued + sign
@@ -19,19 +17,6 @@ local function account_waiter(field, ticket, sign)
   end
 end
 
-local function session_of(field)
-  local records = require('records')
-  return records.fetch('s:' .. records.session_id(field))
-end
-
--- For a waiter whose process cannot be told, so that it is in the way of the others. Returns false if it stays.
-local function pass_over(session, field, ticket)
-  if require('recovery').is_in_grace() then return false end
-  account(session, field, ticket, REMOVE)
-  require('stalls').pass_over(session)
-  return true
-end
-
 local function start(session, field, ticket)
   if spec.observe then
     require('records').tally('over_limit', 1)
@@ -41,21 +26,6 @@ local function start(session, field, ticket)
   end
   account(session, field, ticket, REMOVE)
   grant(session, field, ticket)
-end
-
--- Returns whether the first waiter, which fits the free slots, has to wait for a time; and that time, unless the
--- queue must be read again because its order has changed.
-local function must_wait(ticket)
-  local timing, keys = require('timing'), ticket.key and require('keys')
-  -- A pause of the pool, or a loss of data, empties the rates of all keys without visiting them.
-  if keys and timing.in_key(ticket, keys.use_of(ticket.key), true) > microseconds then
-    keys.account(ticket.key, 0, 0)
-    return true
-  end
-  local ready, _, rate_name = timing.in_pool(ticket, true)
-  if ready <= microseconds then return false end
-  if rate_name and spec.fair and require('fair_share').set_bottleneck(rate_name) then return true end
-  return true, ready
 end
 
 -- Hands free slots to waiters in order. A deleted or observing pool empties its queue.
@@ -82,12 +52,12 @@ local function serve_eligible()
     local notices, has_room = require('notices'), spec.observe or fits(ticket, totals.in_use, 0)
     local is_held, ready
     if has_room and not serves_all and is_timed() then
-      is_held, ready = must_wait(ticket)
+      is_held, ready = require('timed_queue').must_wait(ticket)
     end
     if totals.deleted then
       notices.dismiss(field, 'not_found')
-    elseif ready and notices.remind(session, field, ticket, ready) then
-      held_until = ready
+    elseif ready and require('timed_queue').remind(session, field, ticket, ready) then
+      require('timed_queue').hold_until(ready)
       return
     elseif not has_room and notices.is_reachable(session) then
       -- Lighter calls do not pass a heavy waiter.
@@ -95,7 +65,7 @@ local function serve_eligible()
       return
     elseif has_room and not is_held and notices.announce_grant(session, field, ticket) then
       start(session, field, ticket)
-    elseif is_held and not ready or pass_over(session, field, ticket) then
+    elseif is_held and not ready or require('stalls').pass_over_waiter(session, field, ticket) then
       -- Another waiter is first now.
       next_up = nil
     else
@@ -106,27 +76,12 @@ local function serve_eligible()
   end
 end
 
--- No release wakes a key that its own rate holds, so the process of the first such waiter has to call.
--- Returns whether it passed that process over instead.
-local function remind_held_key()
-  if totals.in_use >= spec.maxParallelization or totals.recovery then return false end
-  local field, ticket, ready = require('held_keys').first()
-  if not field or require('notices').remind(session_of(field), field, ticket, ready) then return false end
-  budget = budget - 1
-  return pass_over(session_of(field), field, ticket)
-end
-
 local function serve()
   if totals.keys_due and microseconds >= totals.keys_due then require('held_keys').wake_due() end
   repeat
-    held_until = nil
+    if loaded.timed_queue then loaded.timed_queue.hold_until(nil) end
     serve_eligible()
-  until not (totals.keys_due and remind_held_key())
+  until not (totals.keys_due and require('timed_queue').remind_held_key())
 end
 
--- Milliseconds for which a rate or a pause of the pool holds up the whole queue.
-local function held_for()
-  return held_until and math.ceil((held_until - microseconds) / 1000)
-end
-
-return { account = account_waiter, serve = serve, held_for = held_for }
+return { account = account_waiter, serve = serve }

@@ -17,7 +17,7 @@ end
 -- `own` lists the script's own values. The last three are only for a process whose copy of the limits is old.
 local function build(knows_limits, own)
   local notices = loaded.notices and loaded.notices.for_caller() or ''
-  local held_for = loaded.queue and loaded.queue.held_for() or 0
+  local held_for = loaded.timed_queue and loaded.timed_queue.held_for() or 0
   local values = { caller.hints, call_again(), wanting(), held_for, notices, own }
   if not knows_limits then
     values[7], values[8], values[9] = totals.revision, spec.lease, spec_json

@@ -11,7 +11,7 @@ local function mark_offer(session, ticket)
   if not session.offers then
     local due = now + OFFER_LENGTH
     session.offers, totals.offers_due = { due = due, admitted = 0, waited = 0 }, due
-    if require('members').read_review(session.review) > due then require('leases').schedule(session, LIVE, due) end
+    if require('time_members').read_review(session.review) > due then require('leases').schedule(session, LIVE, due) end
   end
   -- The session's next batch changes this number, and so confirms all its offers at once.
   ticket.offered = session.number
@@ -49,4 +49,18 @@ local function pass_over(session)
   if session.passed then require('leases').schedule(session, SILENT, now) end
 end
 
-return { mark_offer = mark_offer, confirm_offers = confirm_offers, is_stalled = is_stalled, pass_over = pass_over }
+-- For a waiter whose process cannot be told, so that it is in the way of the others. Returns false if it stays.
+local function pass_over_waiter(session, field, ticket)
+  if require('recovery').is_in_grace() then return false end
+  account(session, field, ticket, REMOVE)
+  pass_over(session)
+  return true
+end
+
+return {
+  mark_offer = mark_offer,
+  confirm_offers = confirm_offers,
+  is_stalled = is_stalled,
+  pass_over = pass_over,
+  pass_over_waiter = pass_over_waiter,
+}
