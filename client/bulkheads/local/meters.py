@@ -1,4 +1,4 @@
-"""The arithmetic of one rate, in microseconds. pool/lua/modules/meters.lua has the same, and says why."""
+"""The arithmetic of one rate, in microseconds. meters.lua and windows.lua have the same, and say why."""
 
 from __future__ import annotations
 

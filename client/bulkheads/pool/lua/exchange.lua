@@ -85,7 +85,9 @@ for position = first_arrival, #arguments - 1, 2 do
     if spec.rateNames then
       if has_room then require('rates').spend(ticket) end
       if has_room and ticket.cost then require('notices').admit(caller, field, ticket, microseconds) end
-    elseif is_plain then
+    end
+    -- An observing pool charges only some of its calls.
+    if is_plain and not (spec.observe and spec.rateNames) then
       plain_site, plain_ticket = options, ticket
     end
     grant(session, field, ticket)

@@ -51,7 +51,7 @@ return cjson.encode({
   released = totals.released,
   held = totals.held,
   paused_for = totals.pause and require('pauses').milliseconds_left(totals) or 0,
-  rates = spec.rates and require('rates').describe() or {},
+  rates = spec.rates and require('rate_upkeep').describe() or {},
   adaptive = spec.ceiling and require('adaptive').describe(),
   deferred = totals.jobs_due and require('job_lists').describe() or { 0, 0 },
   tallies = records.fetch('tallies') or {},

@@ -35,7 +35,7 @@ end
 renew(session, batch_number, now + header.lease)
 require('extras').apply({ indexes = header.indexes, settled = header.settled })
 if totals.maybe_lost and header.revision > 0 and header.revision < totals.maybe_lost then
-  require('rates').doubt_past(totals.maybe_lost + RECOVERY_LENGTH)
+  require('rate_upkeep').doubt_past(totals.maybe_lost + RECOVERY_LENGTH)
   totals.maybe_lost = nil
 end
 

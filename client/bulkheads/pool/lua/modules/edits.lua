@@ -7,7 +7,7 @@ local function start()
   if spec.rules ~= totals.rules then
     totals.rules, totals.era, totals.refunds_from = spec.rules, (totals.era or 0) + 1, microseconds
     changes.fair, concerns_all = false, true
-    require('rates').forget_removed()
+    require('rate_upkeep').forget_removed()
   end
   if not spec.ceiling and require('records').fetch('adaptive') then
     totals.adapted, totals.filled, changes.adaptive = nil, nil, false

@@ -23,13 +23,13 @@ local function apply(given)
     local field, born, cost = unpack(settlement)
     local ticket = require('records').fetch(field)
     if ticket and ticket.born == born and ticket.state == 'holding' then
-      require('rates').settle_holder(field, ticket, cost)
+      require('settlements').settle_holder(field, ticket, cost)
     end
   end
   -- The same for calls that were released earlier, and so have no tickets.
   for _, settlement in ipairs(spec.rateNames and given.settled_late or {}) do
     local key, estimate, spent, cost = unpack(settlement)
-    require('rates').settle_cost({ key = key, cost = estimate, spent = spent > 0 and spent }, cost)
+    require('settlements').settle_cost({ key = key, cost = estimate, spent = spent > 0 and spent }, cost)
   end
 end
 

@@ -12,13 +12,24 @@ local function can_fit(ticket, in_use, key_in_use)
   return fits_pool or spec.maxParallelization == 0, fits_key or limits_of(ticket.key).keyMaxParallelization == 0
 end
 
+-- Why no wait would let the call's cost fit, if none would.
+local function too_costly(ticket)
+  local rates = require('rates')
+  for _, rate in ipairs(spec.rates or {}) do
+    if rates.cost_in(ticket, rate) > rate.limit then return 'too_heavy' end
+  end
+  for _, rate in ipairs(rates.rates_of_key(ticket)) do
+    if rates.cost_in(ticket, rate) > rate.limit then return 'key_too_heavy' end
+  end
+end
+
 -- Why a call can never fit, if it cannot.
 local function never_fits(ticket)
   if spec.observe then return nil end
   local fits_pool, fits_key = can_fit(ticket, 0, 0)
   if not (fits_pool and fits_key) then return fits_pool and 'key_too_heavy' or 'too_heavy' end
-  local too_costly = ticket.cost and spec.rateNames and require('rates').too_costly(ticket)
-  if too_costly then return too_costly end
+  local reason = ticket.cost and spec.rateNames and too_costly(ticket)
+  if reason then return reason end
   if ticket.enclosing then
     fits_pool, fits_key = can_fit(ticket, ticket.enclosing, ticket.key_enclosing)
   end

@@ -12,20 +12,11 @@ local function rates_of_key(ticket)
   return ticket.key and limits_of(ticket.key).keyRates or none
 end
 
--- Why no wait would let the call fit, if none would.
-local function too_costly(ticket)
-  for _, rate in ipairs(spec.rates or none) do
-    if cost_in(ticket, rate) > rate.limit then return 'too_heavy' end
-  end
-  for _, rate in ipairs(rates_of_key(ticket)) do
-    if cost_in(ticket, rate) > rate.limit then return 'key_too_heavy' end
-  end
-end
-
 -- Returns when the call fits all of these rates, and the name of the one that it waits longest for.
 local function ready_in(rates, owner, ticket, pause_end, is_waiter)
   local owned, latest, name = owner and owner.meters or none, 0, nil
-  for _, rate in ipairs(rates) do
+  for position = 1, #rates do
+    local rate = rates[position]
     local cost = cost_in(ticket, rate)
     local ready = cost > rate.limit and math.huge
       or cost > 0 and meters.ready_at(owned[rate.name], rate, cost, pause_end, is_waiter)
@@ -45,16 +36,20 @@ local function key_ready_at(ticket, use, pause_end, is_waiter)
 end
 
 -- `amount_in(ticket, rate)` is what to charge. Below zero, it is given back.
+-- For a key, it returns when nothing is left of that charge.
 local function charge_owner(rates, owner, ticket, amount_in, pause_end)
   owner.meters = owner.meters or {}
   local rested = 0
-  for _, rate in ipairs(rates) do
+  for position = 1, #rates do
+    local rate = rates[position]
     local meter, amount = owner.meters[rate.name], amount_in(ticket, rate)
     if amount > 0 then
-      owner.meters[rate.name] = meters.spend(meter, rate, amount, pause_end)
-      rested = math.max(rested, meters.rested_at(rate))
+      local is_of_pool = rates == spec.rates
+      local window_field = is_of_pool and not meter and 'window:' .. rate.name or nil
+      owner.meters[rate.name] = meters.spend(meter, rate, amount, pause_end, window_field)
+      if not is_of_pool then rested = math.max(rested, require('windows').rested_at(rate)) end
     elseif amount < 0 then
-      meters.refund(meter, rate, -amount, ticket.spent)
+      require('windows').refund(meter, rate, -amount, ticket.spent)
     end
   end
   return rested
@@ -80,61 +75,11 @@ local function spend(ticket)
   charge(ticket, cost_in)
 end
 
--- Charges the difference between what a call was thought to cost and what it did.
-local function settle_cost(ticket, real)
-  -- Only what is known to be on the meters can be given back.
-  local may_refund = ticket.spent and ticket.spent >= (totals.refunds_from or 0)
-  local function difference(_, rate)
-    local amount = real[rate.name] and real[rate.name] - cost_in(ticket, rate) or 0
-    return (amount > 0 or may_refund) and amount or 0
-  end
-
-  -- A call that ran over the limits of an observing pool was never charged.
-  if ticket.spent or not spec.observe then charge(ticket, difference) end
-  if spec.fair then require('fair_share').settle_turn(ticket, real) end
-  local key = ticket.key or spec.fair and NO_KEY
-  if key then require('keys').account(key, 0, 0) end
-end
-
--- The ticket then has its real cost, so a settlement that comes again changes nothing.
-local function settle_holder(field, ticket, real)
-  settle_cost(ticket, real)
-  ticket.cost, changes[field] = ticket.cost or {}, ticket
-  for name, amount in pairs(real) do
-    ticket.cost[name] = amount
-  end
-end
-
--- Redis may have lost starts. Those that an old primary still admits end with the recovery.
-local function doubt_past(until_ms)
-  totals.lost, totals.refunds_from = until_ms * 1000, microseconds
-end
-
--- After an edit.
-local function forget_removed()
-  local owner, kept = records.fetch('rates'), {}
-  for _, rate in ipairs(spec.rates or none) do
-    kept[rate.name] = owner and owner.meters[rate.name] or nil
-  end
-  changes.rates = next(kept) ~= nil and { meters = kept }
-end
-
-local function describe()
-  local owner, described = records.fetch('rates'), {}
-  for _, rate in ipairs(spec.rates) do
-    described[rate.name] = meters.describe(owner and owner.meters[rate.name], rate)
-  end
-  return described
-end
-
 return {
-  too_costly = too_costly,
+  cost_in = cost_in,
+  rates_of_key = rates_of_key,
   pool_ready_at = pool_ready_at,
   key_ready_at = key_ready_at,
+  charge = charge,
   spend = spend,
-  settle_cost = settle_cost,
-  settle_holder = settle_holder,
-  doubt_past = doubt_past,
-  forget_removed = forget_removed,
-  describe = describe,
 }

@@ -21,7 +21,7 @@ end
 
 local function begin_after_loss()
   begin()
-  if spec.rateNames then require('rates').doubt_past(totals.recovery) end
+  if spec.rateNames then require('rate_upkeep').doubt_past(totals.recovery) end
 end
 
 local function extend()
