@@ -1,5 +1,5 @@
 # The operator, the client library and both commands.
-FROM python:3.13-slim AS build
+FROM python:3.15-slim AS build
 WORKDIR /source
 RUN python -m venv --without-pip /opt/bulkheads
 COPY pyproject.toml constraints.txt ./
@@ -8,7 +8,7 @@ COPY client client
 COPY operator operator
 RUN pip --python /opt/bulkheads/bin/python install --no-cache-dir --constraint constraints.txt '.[operator,proxy]'
 
-FROM python:3.13-slim
+FROM python:3.15-slim
 RUN useradd --uid 65532 --no-create-home --shell /usr/sbin/nologin bulkheads
 COPY --from=build /opt/bulkheads /opt/bulkheads
 ENV PATH=/opt/bulkheads/bin:$PATH PYTHONUNBUFFERED=1

@@ -1,4 +1,4 @@
-# Each target sets up what it needs: only Python 3.11+ and make are assumed.
+# Each target sets up what it needs: only Python 3.15 and make are assumed.
 PYTHON ?= python3
 VENV ?= .venv
 # Most tests wait rather than compute, so there are more workers than cores.
@@ -13,29 +13,20 @@ unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
-OLDEST := $(abspath $(VENV))/oldest-redis-py
 INSTALLED := $(VENV)/.with-dev
 # make test-upgrade and make bench run this commit, from a virtual environment of its own, beside the working tree.
 RELEASED_COMMIT := 0eaa8f5c9de5e1b79203a45933499cf660fc1a10
 RELEASED := $(abspath $(VENV))/released-$(RELEASED_COMMIT)
 
-.PHONY: test test-long test-oldest-redis-py test-upgrade lint demo llm-gateway e2e chaos bench bench-all
+.PHONY: test test-long test-upgrade lint demo llm-gateway e2e chaos bench bench-all
 
-test: OLDEST_TESTS = -k 'by_url_and_by_client and 8.8'
-test: $(INSTALLED) $(if $(PYTEST_ARGS),,test-oldest-redis-py)
+test: $(INSTALLED)
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/pytest -n $(WORKERS) -m 'not long' $(PYTEST_ARGS)
 
-test-long: $(INSTALLED) $(if $(PYTEST_ARGS),,test-oldest-redis-py)
+test-long: $(INSTALLED)
 	$(BIN)/python -m tests.support.programs
 	$(BIN)/pytest -n 3 -m long $(PYTEST_ARGS)
-
-# Only connecting uses redis-py, so only those tests run again. make test takes one for each kind of Redis.
-test-oldest-redis-py: $(INSTALLED)
-	$(BIN)/python -m tests.support.programs
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(OLDEST) redis==6.4.0
-	PYTHONPATH=$(OLDEST) $(BIN)/python -c 'import redis; assert redis.__version__ == "6.4.0"'
-	PYTHONPATH=$(OLDEST) $(BIN)/pytest $(or $(OLDEST_TESTS),-n 3) tests/faults/test_connecting.py
 
 test-upgrade: $(INSTALLED) $(RELEASED)/.installed
 	$(BIN)/python -m tests.support.programs
@@ -82,7 +73,7 @@ $(RELEASED)/.installed: | $(INSTALLED)
 
 # Each mark stands for one extra of pyproject.toml, so the demo need not wait for the tests' packages.
 $(VENV)/.with-%: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "Python 3.15 or later is needed: try make PYTHON=python3.15")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) '.[$*]'
 	touch $@

@@ -15,5 +15,5 @@ jobs:
           fetch-depth: 0 # The test of an upgrade builds the released commit.
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version-file: .python-version
       - run: make e2e

@@ -1,7 +1,5 @@
 """Why a call did not run."""
 
-from __future__ import annotations
-
 import pickle
 from contextlib import suppress
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """Hooks that hear how each call ended. `bulkheads.integrations` has OpenTelemetry and Prometheus ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """For users' own tests: run every `Bulkhead` in this process, with no Redis, and make it fail on demand."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -20,6 +18,7 @@ from bulkheads.spec import Duration, Limits, check_seconds, split_name
 from bulkheads.status import Status
 from bulkheads.waiting.instant_gate import InstantGate
 from bulkheads.waiting.ticket import DONE, NEW, UNCOUNTED, Gate, Ticket
+lazy from bulkheads.manifests import read_manifests
 
 __all__ = ["Overload", "SeenCall", "StandIn", "StandIns"]
 
@@ -84,7 +83,6 @@ class StandIns:
 
         Raises ValueError for what the CRD would refuse.
         """
-        from bulkheads.manifests import read_manifests
 
         for name, limits in read_manifests(paths, namespace or default_namespace()).limits.items():
             self._set(name, limits)

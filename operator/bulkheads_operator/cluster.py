@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import TypeVar
 
 import urllib3
 from kubernetes import client
@@ -13,8 +12,6 @@ from kubernetes import client
 from bulkheads_operator.connection import AGENT, CredentialsError, connect
 from bulkheads_operator.decisions.events import Event
 from bulkheads_operator.decisions.resource import API_VERSION, GROUP, Json, Object, Override, Resource
-
-Subject = TypeVar("Subject", Resource, Override)
 
 _TIMEOUT = 5.0
 _PAGE_LENGTH = 200
@@ -97,7 +94,9 @@ class Cluster:
                     raise _refusal(event["object"]["code"], event["object"])
                 yield event["type"], event["object"]["metadata"]
 
-    def replace_status(self, resource: Subject, status: Json) -> Subject | None:
+    def replace_status[Subject: (Resource, Override)](
+        self, resource: Subject, status: Json
+    ) -> Subject | None:
         """Returns None, and writes nothing, if the resource is no longer at this version."""
         patch = {
             "metadata": {"resourceVersion": str(resource.version)},

@@ -63,7 +63,7 @@ def _load() -> tuple[client.Configuration, ssl.SSLContext]:
 
 def _tls_context(configuration: client.Configuration) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-    # Python 3.13 asks for key identifiers that older clusters' certificates lack, and that kubectl does
+    # Python asks for key identifiers that older clusters' certificates lack, and that kubectl does
     # without. The chain, the dates and the host's name are still verified.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if configuration.cert_file:

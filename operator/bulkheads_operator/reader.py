@@ -3,15 +3,11 @@
 import time
 from collections.abc import Callable, Collection, Iterable
 from http import HTTPStatus
-from typing import TypeVar
 
 from bulkheads_operator.cluster import ApiError, Cluster
-from bulkheads_operator.decisions.resource import Resource
-from bulkheads_operator.store import OverrideStore, Store, T, Versions
+from bulkheads_operator.decisions.resource import Object, Resource
+from bulkheads_operator.store import OverrideStore, Store, Versions
 from bulkheads_operator.telemetry import log, report_error
-
-Question = TypeVar("Question")
-Answer = TypeVar("Answer")
 
 # Past this many, one list is cheaper than a request for each.
 _MAX_SINGLE_READS = 25
@@ -52,7 +48,7 @@ class Reader:
             if resource is None or scopes[name] in answered
         }
 
-    def _ask_each(
+    def _ask_each[Question, Answer](
         self, ask: Callable[[Question], Answer], questions: Iterable[Question]
     ) -> dict[Question, Answer]:
         answers = {}
@@ -98,7 +94,7 @@ class Reader:
         return resource
 
 
-def _correct(
+def _correct[T: Object](
     store: Versions[T], namespace: str | None, list_all: Callable[[str | None], Iterable[T]]
 ) -> dict[str, T]:
     began = time.monotonic()

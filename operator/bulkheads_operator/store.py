@@ -4,18 +4,15 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from bulkheads_operator.decisions.overrides import has_ended, newest_running
 from bulkheads_operator.decisions.resource import Object, Override, Resource
-
-T = TypeVar("T", bound=Object)
 
 # Longer than any request that began before a deletion can take.
 _DELETED_OVERRIDE_SECONDS = 120.0
 
 
-class Versions(ABC, Generic[T]):
+class Versions[T: Object](ABC):
     """Thread-safe. It takes in what the watch, lists and writes report, in whatever order they arrive."""
 
     def __init__(self) -> None:

@@ -114,3 +114,13 @@ def test_a_context_that_is_a_function_is_not_called():
     with pytest.raises(BulkheadRejectedError) as caught:
         LocalBulkhead(0).guard(report, context=pytest.fail)("acme")
     assert caught.value.context is pytest.fail
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    def key(customer: Customer, **_): ...  # noqa: F821
+
+    @LocalBulkhead(1).guard(key=key)
+    def report(customer: Customer, month: Month = "May") -> Report:  # noqa: F821
+        return customer, month
+
+    assert report("acme") == ("acme", "May")

@@ -39,7 +39,7 @@ def run_elsewhere(scene, stage, tmp_path):
     """Like `scene.run`, in another pid namespace, as in another container."""
     try:
         subprocess.run([*UNSHARE, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         pytest.skip("this user cannot make a pid namespace")
 
     def run(source):

@@ -16,21 +16,6 @@ from bulkheads_operator.sandbox.ports import HOST
 from tests.operator_.deployment import Site
 from tests.support.waiting import wait_until
 
-# From Python 3.13 on, ssl and urllib3 set this flag by default. This makes an older Python do the same.
-STRICT_TLS = """
-import ssl, sys, urllib3.connection
-
-def strictly(create):
-    def create_strict(*args, **options):
-        context = create(*args, **options)
-        context.verify_flags |= ssl.VERIFY_X509_STRICT
-        return context
-    return create_strict
-
-if sys.version_info < (3, 13):
-    ssl.create_default_context = strictly(ssl.create_default_context)
-    urllib3.connection.create_urllib3_context = strictly(urllib3.connection.create_urllib3_context)
-"""
 SERVER_NAME = "api.older.invalid"
 
 
@@ -87,8 +72,6 @@ def test_no_proxy_exempts_the_watch_too(site):
 
 @pytest.mark.long
 def test_certificates_without_key_identifiers_are_taken_and_still_verified(redis_server, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(STRICT_TLS)
-    env = {"PYTHONPATH": str(tmp_path)}
     with ApiServer(tmp_path / "api") as api:
         api.process.kill()
         issue_without_key_identifiers(api.directory)
@@ -100,13 +83,11 @@ def test_certificates_without_key_identifiers_are_taken_and_still_verified(redis
                 "mismatch": {"tls_server_name": "another.invalid"},
             }
             for number, (complaint, cluster) in enumerate(impostors.items()):
-                refuser = site.start_operator(
-                    kubeconfig=kubeconfig_with(site, f"bad-{number}", **cluster), env=env
-                )
+                refuser = site.start_operator(kubeconfig=kubeconfig_with(site, f"bad-{number}", **cluster))
                 wait_until(lambda: complaint in refuser.process.log(), 45, refuser.process.log)  # noqa: B023
                 assert refuser.get("/readyz")[0] == 503
 
             # The certificate does not name localhost.
             cluster = {"server": f"https://localhost:{api.port}", "tls_server_name": SERVER_NAME}
-            operator = site.start_operator(kubeconfig=kubeconfig_with(site, "good", **cluster), env=env)
+            operator = site.start_operator(kubeconfig=kubeconfig_with(site, "good", **cluster))
             assert_that_its_watch_works(site, operator.wait_ready())

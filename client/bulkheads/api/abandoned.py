@@ -4,8 +4,6 @@ Starlette, among others, leaves the generator of a broken stream in a reference 
 the generator and drops its permit, so all that is needed here is to prompt a collection in time.
 """
 
-from __future__ import annotations
-
 from asyncio import Task
 from time import monotonic
 from typing import Any

@@ -1,7 +1,5 @@
 """Permits of several bulkheads for one block."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterator

@@ -1,8 +1,7 @@
 """Giving a guarded call's arguments to an option's function, such as `key=lambda customer, month: …`."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import suppress
 from inspect import Parameter, Signature
@@ -25,6 +24,11 @@ def reader(option: str, read: Function, guarded: Function | None) -> Callable[[A
         with suppress(ValueError):  # Some built-in functions have no signature.
             return _Reader(option, read, guarded).call
     return lambda args, kwargs: read(*args, **kwargs)
+
+
+def signature_of(function: Function, *, follow_wrapped: bool = True) -> Signature:
+    """Its annotations may name what only a type checker imports."""
+    return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
 
 
 class _Parameters:
@@ -54,11 +58,11 @@ class _Reader:
 
     def __init__(self, option: str, read: Function, guarded: Function) -> None:
         self._read = read
-        self._wanted = _Parameters(inspect.signature(read))
-        self._given = _Parameters(inspect.signature(guarded))
+        self._wanted = _Parameters(signature_of(read))
+        self._given = _Parameters(signature_of(guarded))
         self._defaults_by_shape: dict[tuple[object, ...], Kwargs | None] = {}
         # A decorator may supply some arguments itself, so only the outermost signature can rule a fit out.
-        outermost = _Parameters(inspect.signature(guarded, follow_wrapped=False))
+        outermost = _Parameters(signature_of(guarded, follow_wrapped=False))
         if not _can_fit(self._wanted, outermost):
             raise TypeError(
                 f"the function for {option} takes {self._wanted}, but is called with {outermost}: "

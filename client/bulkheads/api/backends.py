@@ -1,7 +1,5 @@
 """Where a `Bulkhead` finds its pool: in its client's Redis, unless another backend overrides that."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 from bulkheads.status import Status

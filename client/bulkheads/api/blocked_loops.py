@@ -1,7 +1,5 @@
 """Warning of a blocking wait inside a coroutine, which stops every task of its event loop."""
 
-from __future__ import annotations
-
 from time import monotonic
 
 from bulkheads.runtime import process

@@ -4,8 +4,6 @@ Most are kept in a context variable. A generator shares its context with its con
 steps and is not inside its blocks. So those are kept by frame, and count while that frame is on the stack.
 """
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from asyncio import Task, _get_running_loop, current_task

@@ -1,12 +1,10 @@
 """A bulkhead for all the processes that share a Redis."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from bulkheads.api import backends
 from bulkheads.api.client import Client, default_client, default_namespace
@@ -18,8 +16,6 @@ from bulkheads.runtime import process
 from bulkheads.spec import Duration, check_seconds, split_name
 from bulkheads.status import Status
 from bulkheads.waiting.ticket import Gate
-
-T = TypeVar("T")
 
 WhenUnavailable = Literal["reject", "wait", "allow"]
 
@@ -122,7 +118,7 @@ class Bulkhead(Limiter):
             return None
         return status
 
-    async def _in_thread(self, ask: Callable[[], T]) -> T:
+    async def _in_thread[T](self, ask: Callable[[], T]) -> T:
         try:
             answer = asyncio.get_running_loop().run_in_executor(None, ask)
         except RuntimeError as error:

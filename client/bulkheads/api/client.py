@@ -1,7 +1,5 @@
 """Which Redis and which namespace a process uses."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection
 from functools import partial

@@ -1,7 +1,5 @@
 """Calls that meet the end of the process."""
 
-from __future__ import annotations
-
 import threading
 
 from bulkheads.errors import BulkheadUnavailableError

@@ -1,10 +1,7 @@
 """Wrapping a function of any kind in a permit."""
 
-from __future__ import annotations
-
 import functools
 import inspect
-import sys
 from asyncio import _get_running_loop
 from typing import Any
 
@@ -15,12 +12,6 @@ from bulkheads.api.options import GuardOptions, call_maker
 from bulkheads.api.permit import AcquiredPermit
 from bulkheads.api.policy import PermitSource
 from bulkheads.api.steps import limit_async_generator, limit_generator
-
-# These also know a plain function that is marked as async, as Django's views are.
-if sys.version_info >= (3, 12):
-    from inspect import iscoroutinefunction
-else:
-    from asyncio import iscoroutinefunction
 
 _MOST_LAYERS = 100
 
@@ -69,7 +60,9 @@ def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Fun
             result = await function(*args, **kwargs)
             return result if kind_of(type(result)) is None else lazy.cover(function, result, permit)
 
-    may_be_async = any(iscoroutinefunction(body) or inspect.isasyncgenfunction(body) for body in bodies)
+    may_be_async = any(
+        inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body) for body in bodies
+    )
     wrapper: Function = decorated_async if may_be_async else plain
     if is_async(function):
         wrapper = coroutine
@@ -82,7 +75,9 @@ def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Fun
 
 def is_async(function: Function) -> bool:
     """Whether it declares that its result is to be awaited."""
-    return iscoroutinefunction(_without_partials(function)) or iscoroutinefunction(_bodies(function)[0])
+    return inspect.iscoroutinefunction(_without_partials(function)) or inspect.iscoroutinefunction(
+        _bodies(function)[0]
+    )
 
 
 def _bodies(function: Any) -> list[Function]:

@@ -1,7 +1,5 @@
 """Results whose work is still to be done: a guard's permit goes with each, or the call is refused."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextlib

@@ -1,7 +1,5 @@
 """Noticing a permit that was dropped while it was held."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 from weakref import ref

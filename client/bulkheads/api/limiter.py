@@ -1,12 +1,10 @@
 """The interface that `Bulkhead` and `LocalBulkhead` share."""
 
-from __future__ import annotations
-
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from bulkheads.api.guard import wrap
 from bulkheads.api.options import GuardOptions, call_maker
@@ -16,8 +14,6 @@ from bulkheads.spec import Duration
 from bulkheads.status import Status
 from bulkheads.waiting.call import PLAIN, Call, CallOptions
 from bulkheads.waiting.ticket import Gate
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 OnLost = Callable[[Permit], object]
 
@@ -54,10 +50,10 @@ class Limiter(ABC):
         return AcquiredPermit(self, Call(**options) if options else PLAIN, (caller.f_code, caller.f_lasti))
 
     @overload
-    def guard(self, function: F, /, **options: Unpack[GuardOptions]) -> F: ...
+    def guard[F: Callable[..., Any]](self, function: F, /, **options: Unpack[GuardOptions]) -> F: ...
 
     @overload
-    def guard(self, /, **options: Unpack[GuardOptions]) -> Callable[[F], F]: ...
+    def guard[F: Callable[..., Any]](self, /, **options: Unpack[GuardOptions]) -> Callable[[F], F]: ...
 
     def guard(self, function: Any = None, /, **options: Unpack[GuardOptions]) -> Any:
         """Decorate a plain, async or generator function so that each call holds a permit.

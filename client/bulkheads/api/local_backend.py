@@ -1,7 +1,5 @@
 """The URL `local:PATH`: every bulkhead runs inside this process, with the limits in a YAML file or folder."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Collection
 from functools import partial
@@ -14,13 +12,13 @@ from bulkheads.status import Status
 from bulkheads.transport.target import LOCAL_SCHEME
 from bulkheads.waiting.instant_gate import InstantGate
 from bulkheads.waiting.ticket import Gate
+lazy from bulkheads.manifests import read_manifests
 
 
 class LocalBackend:
     """`match` picks the declared name that a bulkhead's name stands for."""
 
     def __init__(self, url: str, namespace: str, match: Callable[[str, Collection[str]], str | None]) -> None:
-        from bulkheads.manifests import read_manifests  # PyYAML is slow to import.
 
         if not (path := url.removeprefix(LOCAL_SCHEME)):
             raise ValueError(f"{LOCAL_SCHEME} needs the path of a YAML file or folder, as in local:k8s/")

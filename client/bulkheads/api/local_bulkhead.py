@@ -1,7 +1,5 @@
 """A bulkhead for one process."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn, TypedDict, Unpack

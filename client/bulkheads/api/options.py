@@ -1,7 +1,5 @@
 """Options that may be functions of each call's arguments, or of each request."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 

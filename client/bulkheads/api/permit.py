@@ -1,7 +1,5 @@
 """The right to run."""
 
-from __future__ import annotations
-
 import math
 from asyncio import Task, _get_running_loop, current_task, get_running_loop
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Sending to another process something of which each process should have only one, such as a client."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from collections.abc import Callable

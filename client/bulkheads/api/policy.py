@@ -1,7 +1,5 @@
 """What a bulkhead's owner asked to happen around its calls: the fallback, and the callbacks."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ uWSGI forks its workers without taking the interpreter's lock. If one of this li
 just then, no worker can ever run Python. So in the master, the threads end whenever no permit is open.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

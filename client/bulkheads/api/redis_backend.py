@@ -1,7 +1,5 @@
 """A client's engine and gates, from its first call until it is closed, forked or exits."""
 
-from __future__ import annotations
-
 import atexit
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Telling telemetry hooks, callbacks and the log how a call ended."""
 
-from __future__ import annotations
-
 from time import monotonic
 
 from bulkheads.api.policy import PermitSource

@@ -1,7 +1,5 @@
 """Running a generator's steps under one permit, in whichever thread or task takes each."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager

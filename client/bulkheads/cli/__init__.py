@@ -1,7 +1,5 @@
 """The `bulkheads` command, a module for each subcommand. rich and yaml are imported only where used."""
 
-from __future__ import annotations
-
 import gc
 from typing import Any
 

@@ -1,14 +1,12 @@
 """`bulkheads apply`."""
 
-from __future__ import annotations
-
 import signal
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import click
 
@@ -19,9 +17,7 @@ from bulkheads.pool.admin import ABSENT, Change, PoolAdmin, Verdict
 from bulkheads.pool.state import PoolState
 from bulkheads.spec import Limits
 from bulkheads.transport.failures import RedisFailure
-
-if TYPE_CHECKING:
-    from bulkheads.manifests import Manifests
+lazy from bulkheads.manifests import ManifestError, Manifests, read_manifests
 
 _ATTEMPTS = 10
 _RECOVERY_PATIENCE = 15.0
@@ -79,7 +75,6 @@ def apply(
 
 
 def _read(files: Sequence[str], namespace: str | None) -> Manifests:
-    from bulkheads.manifests import ManifestError, read_manifests
 
     try:
         manifests = read_manifests(files, resolve_namespace(namespace), other_namespaces=namespace is None)

@@ -1,7 +1,5 @@
 """`bulkheads status --by-key`."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

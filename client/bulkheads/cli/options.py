@@ -1,12 +1,10 @@
 """The options that several subcommands take."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -14,8 +12,6 @@ from bulkheads.api.client import NAMESPACE_VARIABLE, default_namespace
 from bulkheads.cli.output import MISCONFIGURED, Failure
 from bulkheads.spec import check_cost, check_namespace, parse_duration, split_name
 from bulkheads.transport.target import topology_of, url_from_environment
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def duration(text: str) -> float:
@@ -47,7 +43,7 @@ def _read_cost(given: Sequence[str]) -> dict[str, int]:
         raise click.BadParameter(str(error)) from None
 
 
-def connection_options(command: F) -> F:
+def connection_options[F: Callable[..., Any]](command: F) -> F:
     namespace = click.option(
         "-n",
         "--namespace",

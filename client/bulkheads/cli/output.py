@@ -1,12 +1,11 @@
 """Writing for people. All text passes through `printable`: any client can choose its keys and pod name."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Sequence
 from typing import IO, Any
 
 import click
+lazy from rich.cells import cell_len
 
 MISCONFIGURED = 78
 
@@ -67,7 +66,6 @@ def without_empty(rows: Sequence[dict[str, object]], *headings: str) -> list[dic
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    from rich.cells import cell_len
 
     return cell_len(text)
 

@@ -1,7 +1,5 @@
 """Which pools a subcommand is about: those named, or all that can be read in one or every namespace."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """`bulkheads status`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

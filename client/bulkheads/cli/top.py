@@ -1,7 +1,5 @@
 """`bulkheads top`."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import select
@@ -12,8 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
+lazy import termios
+lazy import tty
 
 import click
+lazy from rich.console import Console
+lazy from rich.live import Live
+lazy from rich.text import Text
 
 from bulkheads.cli import options
 from bulkheads.cli.output import brief_duration, count, notice, print_json, printable, table, without_empty
@@ -124,9 +127,6 @@ def _since_last(before: PoolState | None, pool: PoolState, seconds: float) -> di
 
 
 def _show_live(selection: Selection, interval: float) -> None:
-    from rich.console import Console
-    from rich.live import Live
-    from rich.text import Text
 
     console = Console()
     live = Live(console=console, screen=True, auto_refresh=False)
@@ -173,8 +173,6 @@ def _fit(rows: list[dict[str, object]], width: int) -> list[str]:
 @contextmanager
 def _keyboard() -> Iterator[list[int]]:
     """The descriptors to read single keys from: stdin, if it is a terminal."""
-    import termios
-    import tty
 
     if not os.isatty(0):
         yield []

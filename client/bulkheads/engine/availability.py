@@ -1,7 +1,5 @@
 """What an arrival is told while Redis cannot decide it: an outage, a wrong setting, or a missing pool."""
 
-from __future__ import annotations
-
 import math
 
 from bulkheads.errors import BulkheadError, BulkheadNotFoundError, BulkheadUnavailableError

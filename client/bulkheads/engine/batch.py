@@ -1,7 +1,5 @@
 """One script call of a session, from when it is built until its reply."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from bulkheads.pool import messages

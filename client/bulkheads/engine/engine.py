@@ -8,8 +8,6 @@ ledger to save itself a flush, where a stale view only delays that flush until t
 The background thread is one more caller of `run`. It keeps time, and reads when no caller does.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections import deque
@@ -17,7 +15,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from threading import get_ident
 from time import monotonic
-from typing import TypeVar, cast
+from typing import cast
 
 from bulkheads.engine.network import Network
 from bulkheads.engine.pipeline import Pipeline
@@ -29,8 +27,6 @@ from bulkheads.transport.connection import REPLY_TIMEOUT
 from bulkheads.transport.failures import RedisFailure
 from bulkheads.transport.topology import Topology
 from bulkheads.waiting.signals import Signal, wake
-
-T = TypeVar("T")
 
 _TICK = 0.1
 _SHORTEST_SLEEP = 0.002
@@ -58,7 +54,7 @@ class Engine:
         self._thread = BackgroundThread("bulkheads-engine", self._work)
         self._generation = process.generation
 
-    def run(self, step: Callable[[T, float], None], argument: T) -> bool:
+    def run[T](self, step: Callable[[T, float], None], argument: T) -> bool:
         """Call `step(argument, now)` under the lock. Returns False at once if this thread is inside."""
         process.check()
         with self._lock:

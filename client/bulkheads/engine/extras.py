@@ -1,7 +1,5 @@
 """What a batch carries only now and then. pool/lua/modules/extras.lua reads it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The gate of a pool in Redis: what a caller's own thread or task does, outside the engine's lock."""
 
-from __future__ import annotations
-
 import math
 from asyncio import AbstractEventLoop, Future
 from collections.abc import Callable, Mapping

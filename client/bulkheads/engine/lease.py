@@ -1,7 +1,5 @@
 """How long this process may count on its permits, by its own clock."""
 
-from __future__ import annotations
-
 import math
 
 from bulkheads.engine.table import TicketTable

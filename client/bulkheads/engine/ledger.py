@@ -4,8 +4,6 @@ Batches are numbered, and the pool takes them only in turn. Whatever goes wrong,
 `restate`, which forgets the batches in flight and tells the pool afresh what is true here.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Waiting on sockets in an event loop."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from asyncio import AbstractEventLoop, get_running_loop

@@ -1,7 +1,5 @@
 """A client's Redis nodes, and the thread that dials them, because that blocks."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from functools import partial

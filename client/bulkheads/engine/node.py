@@ -1,7 +1,5 @@
 """One Redis node, across its connections: when to dial it, and when it counts as unreachable."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Callable

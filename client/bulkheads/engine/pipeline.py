@@ -1,7 +1,5 @@
 """An open connection to a Redis node, and the commands in flight on it. All that node's sessions share it."""
 
-from __future__ import annotations
-
 import socket
 import weakref
 from collections import deque

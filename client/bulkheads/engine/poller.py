@@ -1,7 +1,5 @@
 """Waiting on sockets in a thread, in a way that another thread can cut short."""
 
-from __future__ import annotations
-
 import selectors
 import socket
 from contextlib import suppress

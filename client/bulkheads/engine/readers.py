@@ -7,8 +7,6 @@ Nothing here takes a lock. Reading is safe for anybody at any time, and the back
 tick whatever is chosen here, so a race or a blocked reader can at worst delay a reply until then.
 """
 
-from __future__ import annotations
-
 import weakref
 from asyncio import AbstractEventLoop
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Turning a session's calls away, each with the error that says why."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

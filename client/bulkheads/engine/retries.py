@@ -1,7 +1,5 @@
 """When a pool that keeps answering, but never with a decision, counts as unavailable."""
 
-from __future__ import annotations
-
 from bulkheads.transport.connection import REPLY_TIMEOUT
 
 # Scripts to load, a redirect and a session that has lapsed may well come together.

@@ -1,7 +1,5 @@
 """This process in one pool: it moves callers' tickets into the ledger, and the ledger's batches to Redis."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

@@ -3,8 +3,6 @@
 Redis cannot see this, because the process goes on renewing. modules/stalls.lua deals with one that does not.
 """
 
-from __future__ import annotations
-
 from bulkheads.engine.table import TicketTable
 from bulkheads.waiting.ticket import WAITING, Ticket
 

@@ -4,8 +4,6 @@ The process times them itself, because Redis would also count the network and th
 pool/lua/modules/adaptive.lua adds up the reports, and `Work` in pool/state.py says what their figures mean.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from typing import Any

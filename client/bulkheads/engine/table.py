@@ -1,7 +1,5 @@
 """The tickets that this process has open in one pool, and each way in which their state changes."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """At a malformed chunk, aiohttp closes the connection but leaves the reader waiting, with its permit."""
 
-from __future__ import annotations
-
 from aiohttp import ClientPayloadError, ClientResponse
 from aiohttp.http import HttpProcessingError
 

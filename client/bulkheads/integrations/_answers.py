@@ -1,18 +1,14 @@
 """The HTTP responses that an adapter gives in place of the application's."""
 
-from __future__ import annotations
-
 import logging
 import math
 from http import HTTPStatus
 from inspect import iscoroutinefunction
 from time import monotonic
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from bulkheads.errors import BulkheadError, BulkheadNotFoundError
 from bulkheads.spec import Duration, check_seconds
-
-F = TypeVar("F")
 
 log = logging.getLogger("bulkheads")
 
@@ -40,7 +36,7 @@ class Answer(NamedTuple):
         return content | self.advice
 
 
-def check_on_refused(on_refused: F, *, may_be_async: bool = False) -> F:
+def check_on_refused[F](on_refused: F, *, may_be_async: bool = False) -> F:
     if on_refused is not None and not callable(on_refused):
         raise TypeError(f"on_refused must be a function, not {on_refused!r:.60}")
     if iscoroutinefunction(on_refused) and not may_be_async:

@@ -1,7 +1,5 @@
 """HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY."""
 
-from __future__ import annotations
-
 from urllib.request import getproxies, proxy_bypass
 
 

@@ -1,7 +1,5 @@
 """The transports of httpx and httpx2, which have the same interface but different classes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial

@@ -1,7 +1,5 @@
 """Noticing that an ASGI client has left while its request waits for a permit."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping

@@ -1,7 +1,5 @@
 """What the adapters for HTTP clients share: a request's permit, and what its response says of overload."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, get_args

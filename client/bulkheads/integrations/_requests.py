@@ -1,7 +1,5 @@
 """What the adapters for HTTP servers and clients share: a bulkhead by name, and a request's options."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

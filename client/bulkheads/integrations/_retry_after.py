@@ -1,7 +1,5 @@
 """How long a response asks its caller to stay away."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Mapping
@@ -31,5 +29,5 @@ def _timestamp(text: str) -> float | None:
     try:
         date = parsedate_to_datetime(text)
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None

@@ -1,7 +1,5 @@
 """What the ASGI and WSGI middlewares share: choosing a request's permit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Unpack
 

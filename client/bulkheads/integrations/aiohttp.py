@@ -1,7 +1,5 @@
 """Middleware for aiohttp's client, with which each request holds a permit until its response's body ends."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """ASGI middleware, for FastAPI, Starlette, Django and the like on an asyncio server."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, MutableMapping
 from inspect import isawaitable
 from typing import Any, Unpack

@@ -4,8 +4,6 @@ A worker's main process hands a limited task to its pool through `_deliver`, whi
 Celery runs any hook or stores any state.
 """
 
-from __future__ import annotations
-
 import inspect
 import time
 from collections.abc import Callable
@@ -25,7 +23,6 @@ from bulkheads.integrations._jobs.limit import (
     SENT_BACK,
     STILL_HERE,
     Attempt,
-    F,
     current_attempt,
     limiter,
     limits_in,
@@ -40,7 +37,9 @@ __all__ = ["limit"]
 _WAIT_BESIDE_TIME_LIMIT = 1.0
 
 
-def limit(bulkhead: Limiter | str, /, **options: Unpack[JobOptions]) -> Callable[[F], F]:
+def limit[F: Callable[..., Any]](
+    bulkhead: Limiter | str, /, **options: Unpack[JobOptions]
+) -> Callable[[F], F]:
     """Make a task hold a permit while it runs. Put it below `@app.task`.
 
     A task whose turn does not come within `timeout` goes back to the broker, keeps its place, and spends no
@@ -154,7 +153,7 @@ def _passing_deferrals_on(run: Callable[..., Any]) -> Callable[..., Any]:
         attempt = current_attempt.get()
         try:
             result = run(*args, **kwargs)
-        except (Ignore, Reject, Retry):
+        except Ignore, Reject, Retry:
             raise
         except Exception:
             if not (attempt and attempt.delivery.deferral):

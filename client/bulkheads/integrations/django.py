@@ -1,13 +1,11 @@
 """A Django view decorator that holds a permit for each request, under WSGI or ASGI."""
 
-from __future__ import annotations
-
 import functools
 from asyncio import CancelledError, _get_running_loop
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from inspect import isawaitable, unwrap
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, Unpack, cast
 from weakref import WeakKeyDictionary, WeakSet
 
 from asgiref.sync import SyncToAsync, async_to_sync
@@ -30,14 +28,13 @@ from bulkheads.waiting.sites import NOWHERE, Site
 
 __all__ = ["limit"]
 
-View = TypeVar("View", bound=Callable[..., Any])
 OnRefused = Callable[[HttpRequest, BulkheadError], HttpResponse | None]
 
 _held_by_asgi_request: WeakKeyDictionary[object, WeakSet[Permit]] = WeakKeyDictionary()
 """By asgiref's context, which is all that a request's tasks and its thread have in common."""
 
 
-def limit(
+def limit[View: Callable[..., Any]](
     bulkhead: Limiter | str,
     *,
     on_refused: OnRefused | None = None,
@@ -57,7 +54,7 @@ class _Limit:
     def __init__(self, request_limit: RequestLimit, answers: Answers, on_refused: OnRefused | None) -> None:
         self._request_limit, self._answers, self._on_refused = request_limit, answers, on_refused
 
-    def __call__(self, view: View) -> View:
+    def __call__[View: Callable[..., Any]](self, view: View) -> View:
         if isinstance(view, type) and hasattr(view, "dispatch"):
             view.dispatch = self(view.dispatch)
             return view

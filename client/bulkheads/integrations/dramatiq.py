@@ -1,7 +1,5 @@
 """At most N of a Dramatiq actor at once, on all workers. It needs the extra `dramatiq`."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import math
@@ -23,7 +21,6 @@ from bulkheads.integrations._jobs.limit import (
     SENT_BACK,
     STILL_HERE,
     Attempt,
-    F,
     current_attempt,
     limiter,
     limits_in,
@@ -37,7 +34,9 @@ _message: ContextVar[MessageProxy | None] = ContextVar("bulkheads.dramatiq.messa
 _was_deferred: ContextVar[bool] = ContextVar("bulkheads.dramatiq.was_deferred", default=False)
 
 
-def limit(bulkhead: Limiter | str, /, **options: Unpack[JobOptions]) -> Callable[[F], F]:
+def limit[F: Callable[..., Any]](
+    bulkhead: Limiter | str, /, **options: Unpack[JobOptions]
+) -> Callable[[F], F]:
     """Make an actor hold a permit while it runs. Put it below `@dramatiq.actor`, and add BulkheadMiddleware.
 
     A message whose turn does not come within `timeout` goes back to the broker, keeps its place, and spends

@@ -1,7 +1,5 @@
 """Transports for httpx, with which each request holds a permit until its response's body ends."""
 
-from __future__ import annotations
-
 import httpx
 
 from bulkheads.api.permit import Permit

@@ -1,7 +1,5 @@
 """A telemetry hook that reports to OpenTelemetry. It needs the extra `opentelemetry`."""
 
-from __future__ import annotations
-
 from opentelemetry import metrics, trace
 
 from bulkheads.telemetry import Outcome

@@ -1,7 +1,5 @@
 """A telemetry hook that keeps Prometheus metrics. It needs the extra `prometheus`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 

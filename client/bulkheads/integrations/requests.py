@@ -1,7 +1,5 @@
 """An adapter for requests, with which each request holds a permit until its response's body ends."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import partial

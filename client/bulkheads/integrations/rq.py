@@ -1,12 +1,10 @@
 """At most N of an RQ job at once, on all workers. It needs the extra `rq`."""
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Unpack, cast
+from typing import Any, Unpack, cast
 
 from redis import RedisError
 from rq import Queue, get_current_job
@@ -16,7 +14,7 @@ from rq.worker import BaseWorker
 
 from bulkheads import Limiter
 from bulkheads.integrations._jobs.delivery import BROKER_RETRY_PAUSE, log
-from bulkheads.integrations._jobs.limit import Attempt, F, limiter, limits_in
+from bulkheads.integrations._jobs.limit import Attempt, limiter, limits_in
 from bulkheads.integrations._jobs.options import JobOptions
 from bulkheads.integrations._jobs.rq_delivery import JobDelivery, defer_those_behind
 
@@ -26,7 +24,9 @@ _SYNCHRONOUS_WORKER = "sync"  # What Queue(is_async=False) calls itself.
 _ATTEMPT = "_bulkheads_attempt"
 
 
-def limit(bulkhead: Limiter | str, /, **options: Unpack[JobOptions]) -> Callable[[F], F]:
+def limit[F: Callable[..., Any]](
+    bulkhead: Limiter | str, /, **options: Unpack[JobOptions]
+) -> Callable[[F], F]:
     """Make a job hold a permit while it runs. Its queue needs a worker started `--with-scheduler`.
 
     A job whose turn does not come within `timeout` goes back to the broker, keeps its place, and spends no

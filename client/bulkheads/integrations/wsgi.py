@@ -1,7 +1,5 @@
 """WSGI middleware, for Flask, Django and the like."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from contextvars import Context, copy_context

@@ -1,7 +1,5 @@
 """The order of keys under fair share. pool/lua/modules/fair_share.lua has the same rules, and says why."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, insort
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The gate of a local pool: its lock and its alarm."""
 
-from __future__ import annotations
-
 import math
 import threading
 import weakref
@@ -10,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from bulkheads.local.rules import LocalPool
 from bulkheads.runtime import process
@@ -28,8 +26,6 @@ from bulkheads.waiting.signals import (
     wake,
 )
 from bulkheads.waiting.ticket import Ticket
-
-T = TypeVar("T")
 
 _alarms = Worker("bulkheads-alarm")
 _gates: weakref.WeakSet[LocalGate] = weakref.WeakSet()
@@ -59,7 +55,7 @@ class LocalGate:
     def rate_names(self) -> frozenset[str]:
         return self.pool.rate_names
 
-    def run(self, step: Callable[[T], None], argument: T) -> None:
+    def run[T](self, step: Callable[[T], None], argument: T) -> None:
         process.check()
         pool = self.pool
         with self._lock:

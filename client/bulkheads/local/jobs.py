@@ -1,7 +1,5 @@
 """The jobs of a local pool: their places and turns. pool/lua/modules/jobs.lua has the same rules."""
 
-from __future__ import annotations
-
 import math
 import time
 from bisect import bisect_left, insort

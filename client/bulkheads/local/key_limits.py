@@ -1,7 +1,5 @@
 """The limits that apply to each key: its override's, and else those of `perKey`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The arithmetic of one rate, in microseconds. meters.lua and windows.lua have the same, and say why."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Calls that cannot get their slots by waiting. pool/lua/modules/nesting.lua has the same rules, and why."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any

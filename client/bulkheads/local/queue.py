@@ -1,7 +1,5 @@
 """The waiters of a local pool, in order, and the use of each key."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Mapping

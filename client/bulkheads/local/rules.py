@@ -1,7 +1,5 @@
 """Who runs, waits or is rejected in a local pool: what the pool's Lua decides in Redis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from time import monotonic

@@ -3,8 +3,6 @@
 rates.lua, pauses.lua and timing.lua, in pool/lua/modules/, have the same rules.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

@@ -4,8 +4,6 @@ With aliases, a few lines can stand for billions of values. So YAML is measured 
 parser's events, which need no recursion and are not kept. An alias counts as a copy of what it names.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Administering pools: what the operator and the `bulkheads` command do to Redis."""
 
-from __future__ import annotations
-
 import heapq
 import json
 import re

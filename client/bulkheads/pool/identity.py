@@ -1,7 +1,5 @@
 """Who a process is, as the pool records it for `bulkheads holders` and for proving that it has ended."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """What a process and its pool say to each other. The contracts are atop exchange.lua and restate.lua."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """What an administrator sees of a pool."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields

@@ -4,20 +4,16 @@ A stream in a reference cycle is found only by the garbage collector. A process 
 stream's slot makes no garbage, and so would never collect. So a stream that goes unread prompts a collection.
 """
 
-from __future__ import annotations
-
 import gc
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from time import monotonic, thread_time
-from typing import Any, TypeVar
+from typing import Any
 from weakref import ref
 
 from bulkheads.runtime import process
 from bulkheads.runtime.threads import notifier
-
-T = TypeVar("T")
 
 _CHECK_INTERVAL = 0.5
 _UNREAD_FOR = 1.0
@@ -46,7 +42,7 @@ class Watch(ref[Any]):
     def __exit__(self, *_: object) -> None:
         self.unread_since = monotonic()
 
-    def follow(self, items: Iterable[T]) -> Iterator[T]:
+    def follow[T](self, items: Iterable[T]) -> Iterator[T]:
         iterator = iter(items)
         while True:
             with self:

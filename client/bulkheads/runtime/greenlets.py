@@ -1,7 +1,5 @@
 """Blocking safely under gevent and eventlet, which may patch some modules and not others, at any time."""
 
-from __future__ import annotations
-
 import time
 from _thread import LockType
 from collections.abc import Iterator

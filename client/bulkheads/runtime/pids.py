@@ -3,8 +3,6 @@
 A pid alone may have been reused, but a pid and its start time are unique until the next boot.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import socket
@@ -60,7 +58,7 @@ def _read_stat(pid: int) -> _Stat | None:
         # The fields follow the program's name, which may hold anything.
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
         state, threads, started = fields[0], fields[17], fields[19]
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return None
     # A process whose first thread has ended looks like a zombie while its others still run.
     return _Stat(started, is_zombie=state == "Z" and threads == "1")

@@ -3,8 +3,6 @@
 Any lock may have been held by one of them, so whatever has a lock or a thread then starts afresh.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable

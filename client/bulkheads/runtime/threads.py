@@ -1,7 +1,5 @@
 """Background threads that start on first use, and that are tried again when they cannot."""
 
-from __future__ import annotations
-
 import logging
 import math
 import sys

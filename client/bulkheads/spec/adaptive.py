@@ -1,7 +1,5 @@
 """The settings of a limit that finds its own size."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from bulkheads.spec.values import check_integer, read_fields

@@ -1,7 +1,5 @@
 """The limits of each key, and of the keys that have their own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256

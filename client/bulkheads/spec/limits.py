@@ -1,7 +1,5 @@
 """A Bulkhead's spec as a whole."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args

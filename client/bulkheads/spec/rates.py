@@ -1,7 +1,5 @@
 """Rates, and what a call costs in them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

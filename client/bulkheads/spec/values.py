@@ -1,7 +1,5 @@
 """Checking names, numbers, durations and mappings, with errors that name what is wrong."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping

@@ -1,14 +1,12 @@
 """Blocking, pipelined script calls, for work that is not on a permit's path."""
 
-from __future__ import annotations
-
 import hashlib
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import hiredis
 
@@ -16,8 +14,6 @@ from bulkheads.runtime import greenlets
 from bulkheads.transport.connection import REPLY_TIMEOUT, Command, Connection
 from bulkheads.transport.failures import RedisFailure, Remedy, classify
 from bulkheads.transport.topology import Node, Topology
-
-T = TypeVar("T")
 
 _PIPELINE_LENGTH = 100
 _RETRY_PAUSE = 0.02
@@ -67,7 +63,7 @@ class Caller:
                 attempts += 1
                 time.sleep(_RETRY_PAUSE)
 
-    def on_primaries(self, action: Callable[[Connection], T]) -> list[T]:
+    def on_primaries[T](self, action: Callable[[Connection], T]) -> list[T]:
         return [self._use(node, action) for node in self._topology.primaries()]
 
     def scan(self, pattern: str) -> Iterator[bytes]:
@@ -134,7 +130,7 @@ class Caller:
             connection.ask("SCRIPT", "LOAD", script.source)
         return again
 
-    def _use(self, node: Node, action: Callable[[Connection], T]) -> T:
+    def _use[T](self, node: Node, action: Callable[[Connection], T]) -> T:
         asked = time.monotonic()
         with greenlets.holding(self._lock):
             # Threads that queued behind a failure share it, or each would add a timeout of its own.
@@ -146,7 +142,7 @@ class Caller:
                 self._last_failures[node] = time.monotonic(), failure
                 raise
 
-    def _connect_and_act(self, node: Node, action: Callable[[Connection], T]) -> T:
+    def _connect_and_act[T](self, node: Node, action: Callable[[Connection], T]) -> T:
         self._drop_if_superseded(node)
         if connection := self._connections.get(node):
             # It may have ended, or been forgotten by a middlebox, so it gets less time than a new one.
@@ -159,7 +155,7 @@ class Caller:
         connection = self._connections[node] = self._topology.connect(node)
         return self._act(node, connection, action)
 
-    def _act(self, node: Node, connection: Connection, action: Callable[[Connection], T]) -> T:
+    def _act[T](self, node: Node, connection: Connection, action: Callable[[Connection], T]) -> T:
         try:
             return action(connection)
         except BaseException:

@@ -1,7 +1,5 @@
 """A Redis Cluster: which node has each hash slot, learnt from every node that is dialled."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress

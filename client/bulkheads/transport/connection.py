@@ -4,8 +4,6 @@ It speaks RESP3, so replies and published messages arrive on one socket, in the 
 made them.
 """
 
-from __future__ import annotations
-
 import math
 import selectors
 import socket

@@ -1,7 +1,5 @@
 """Connecting to one server and logging in, with a single round trip after TCP and TLS."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from time import monotonic

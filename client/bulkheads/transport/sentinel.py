@@ -8,8 +8,6 @@ they hold. So a primary is trusted for only TRUST seconds after a confirmation, 
 - No Sentinel can say, but it still hears from all its replicas. Then none of them has been promoted.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from time import monotonic

@@ -4,8 +4,6 @@ A connection to each is kept, and questions do not block. Dialling does, so each
 own, which ends with it.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 import threading

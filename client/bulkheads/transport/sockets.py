@@ -1,7 +1,5 @@
 """Opening a socket to a server, with TLS if its settings ask for it. redis-py applies the options."""
 
-from __future__ import annotations
-
 import codecs
 import errno
 import os

@@ -1,7 +1,5 @@
 """Turning a URL or a redis-py client into a topology. No error here quotes a URL: it may hold a password."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

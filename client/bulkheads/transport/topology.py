@@ -1,7 +1,5 @@
 """Which server has a key. This is the standalone case, on which Sentinel and Cluster build."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """A Redis whose URL is in a file, so that its password can change under a running process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self

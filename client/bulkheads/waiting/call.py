@@ -1,7 +1,5 @@
 """The options of one call."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import copy
 from typing import Any, TypedDict
@@ -20,7 +18,7 @@ from bulkheads.waiting.jobs import Job
 
 MAX_LABEL_LENGTH = 200
 
-_EMPTY: Mapping[str, int] = {}
+_EMPTY: Mapping[str, int] = frozendict()
 
 
 class CallOptions(TypedDict, total=False):

@@ -1,7 +1,5 @@
 """Noticing a cost in a rate that the bulkhead lacks. It is ignored, so that a rate can be removed."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Container, Iterable
 

@@ -1,7 +1,5 @@
 """When calls time out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush

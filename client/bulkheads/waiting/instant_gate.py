@@ -1,7 +1,5 @@
 """A gate that counts nothing, and gives every call the same answer."""
 
-from __future__ import annotations
-
 import math
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """What makes a call one try of a job: a job can leave, and come back to its place."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ A sleeper sets its waker and then looks at `is_set`. `wake` sets `is_set` and th
 neither needs a lock, and a wake that comes twice does no harm.
 """
 
-from __future__ import annotations
-
 from _thread import LockType
 from asyncio import AbstractEventLoop, Future, _get_running_loop
 from collections.abc import Callable, Iterable

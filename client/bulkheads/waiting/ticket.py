@@ -3,8 +3,6 @@
 docs/architecture.md has a picture of a ticket's states.
 """
 
-from __future__ import annotations
-
 from asyncio import AbstractEventLoop, Future
 from collections.abc import Callable, Mapping
 from threading import get_ident

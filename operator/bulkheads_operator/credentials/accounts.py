@@ -10,7 +10,6 @@ import re
 import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import TypeAlias
 
 ADMIN = "default"
 OPERATOR = "operator"
@@ -50,7 +49,7 @@ class Account:
         return self.logins[: self.logins.index(self.current)] if self.current else ()
 
 
-Accounts: TypeAlias = Mapping[str, Account]
+type Accounts = Mapping[str, Account]
 
 
 def account_of(namespace: str) -> str:

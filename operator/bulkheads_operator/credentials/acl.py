@@ -2,12 +2,11 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 from bulkheads.transport.connection import Command
 from bulkheads_operator.credentials.accounts import ADMIN, Accounts, Login, namespace_of, username
 
-Users: TypeAlias = Mapping[str, Sequence[str]]
+type Users = Mapping[str, Sequence[str]]
 """Each user's rules."""
 
 # A user of this name, who cannot log in, tells a Redis pod whether its mounted file is newer than its own.

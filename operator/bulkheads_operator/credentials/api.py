@@ -24,7 +24,7 @@ class Secret:
         return f"<Secret {self.metadata.get('namespace')}/{self.metadata.get('name')}>"
 
     @classmethod
-    def from_body(cls, body: Json) -> "Secret":
+    def from_body(cls, body: Json) -> Secret:
         data = body.get("data") or {}
         texts = {key: base64.b64decode(value).decode(errors="replace") for key, value in data.items()}
         return cls(body["metadata"], texts)

@@ -77,7 +77,7 @@ def _check_choice(namespaces: tuple[str, ...], is_all: bool) -> None:
 
 
 @contextmanager
-def _opened(settings_name: str | None) -> Iterator["Credentials"]:
+def _opened(settings_name: str | None) -> Iterator[Credentials]:
     if not settings_name:
         raise click.ClickException(
             "BULKHEADS_CREDENTIALS is not set: run this in an operator pod of a release whose "

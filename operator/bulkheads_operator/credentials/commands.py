@@ -28,7 +28,7 @@ _POLL_INTERVAL = 0.25
 
 
 @contextmanager
-def open_credentials(settings_name: str) -> Iterator["Credentials"]:
+def open_credentials(settings_name: str) -> Iterator[Credentials]:
     try:
         with closing(Nodes()) as nodes:
             yield Credentials(CredentialsApi(settings_name), nodes)

@@ -25,7 +25,7 @@ class Namespaces:
     """They take no new Secret, but their pods keep their access until they are gone."""
 
     @classmethod
-    def read(cls, api: CredentialsApi, settings: Settings) -> "Namespaces":
+    def read(cls, api: CredentialsApi, settings: Settings) -> Namespaces:
         selected = api.namespace_metadata(settings.selector) if settings.selector else {}
         found = api.namespace_metadata()
         return cls(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from bulkheads.transport.caller import Caller
 from bulkheads.transport.connection import Connection, checked
@@ -12,8 +11,6 @@ from bulkheads_operator.credentials import acl
 from bulkheads_operator.credentials.accounts import ADMIN, Accounts
 from bulkheads_operator.credentials.settings import BundledRedis, with_login
 from bulkheads_operator.credentials.usage import RedisClient
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +71,7 @@ class Node:
         for caller in self._callers:
             caller.close()
 
-    def _use(self, action: Callable[[Connection], T]) -> T:
+    def _use[T](self, action: Callable[[Connection], T]) -> T:
         """During a rotation a server may know only some of the passwords. The oldest is the likeliest."""
         *others, last = self._callers
         for caller in others:

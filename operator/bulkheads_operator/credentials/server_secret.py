@@ -24,7 +24,7 @@ class ServerSecret:
         """None if there are none, or none that can be read."""
         try:
             return accounts_.decode(self._secret.data[_ACCOUNTS])
-        except (KeyError, ValueError, TypeError, AttributeError):
+        except KeyError, ValueError, TypeError, AttributeError:
             return None
 
     @property

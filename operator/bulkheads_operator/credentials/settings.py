@@ -57,7 +57,7 @@ class Settings:
         return f"{self.namespace}/{self.release}"
 
     @classmethod
-    def from_config_map(cls, config_map: Json) -> "Settings":
+    def from_config_map(cls, config_map: Json) -> Settings:
         given = json.loads(config_map["data"]["settings.json"])
         redis: BundledRedis | ExternalRedis
         if external := given.get("externalRedis"):

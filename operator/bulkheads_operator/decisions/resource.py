@@ -1,7 +1,5 @@
 """One version of a Bulkhead or of a BulkheadOverride, reduced to what the operator uses."""
 
-from __future__ import annotations
-
 import json
 import math
 from dataclasses import dataclass, replace

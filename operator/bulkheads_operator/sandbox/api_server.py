@@ -198,5 +198,5 @@ def _get(connection: HTTPConnection, path: str, headers: Mapping[str, str]) -> b
         try:
             connection.request("GET", path, headers=headers)
             return connection.getresponse().status == 200
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return False

@@ -52,8 +52,8 @@ class RedisServer(Process):
         try:
             with self.client(socket_timeout=5) as client:
                 client.ping()
-        except (redis.AuthenticationError, redis.ResponseError):
+        except redis.AuthenticationError, redis.ResponseError:
             pass  # a refusal is an answer: the configuration may lock the default user out
-        except (redis.ConnectionError, redis.TimeoutError):
+        except redis.ConnectionError, redis.TimeoutError:
             return False
         return True

@@ -179,3 +179,13 @@ def test_a_decorator_in_the_wrong_place_is_refused():
         for_celery.limit("reports")(coroutine)
     with pytest.raises(TypeError, match="is a generator"):
         for_rq.limit("reports")(generator)
+
+
+@each_queue
+def test_a_jobs_annotations_may_name_what_only_a_type_checker_imports(limit):
+    @limit(LocalBulkhead(1), key=lambda customer: customer)
+    def report(customer: Customer) -> Report:  # noqa: F821
+        return customer
+
+    assert report("acme") == "acme"
+    assert celery.Celery(set_as_current=False).task(report).apply(["acme"]).get() == "acme"

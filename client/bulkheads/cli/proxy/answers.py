@@ -1,7 +1,5 @@
 """The responses that the proxy gives in place of the upstream's."""
 
-from __future__ import annotations
-
 from http import HTTPStatus
 
 import aiohttp

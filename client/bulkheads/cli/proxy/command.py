@@ -1,7 +1,5 @@
 """The arguments of `bulkheads proxy`."""
 
-from __future__ import annotations
-
 import logging
 import ssl
 from functools import partial

@@ -1,7 +1,5 @@
 """One request's way to the upstream, and its response's way back."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress

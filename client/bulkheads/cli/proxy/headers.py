@@ -1,7 +1,5 @@
 """Which headers pass through the proxy, and keeping their bytes."""
 
-from __future__ import annotations
-
 from aiohttp import http_writer
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 

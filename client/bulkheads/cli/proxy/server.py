@@ -1,7 +1,5 @@
 """Listening, the health check, and stopping."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math

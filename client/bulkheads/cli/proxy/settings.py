@@ -1,7 +1,5 @@
 """What the proxy was told on its command line."""
 
-from __future__ import annotations
-
 import re
 import ssl
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A request's body, on its way to the upstream."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable

@@ -1,7 +1,5 @@
 """The one server that requests go to."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable
 
 import aiohttp

@@ -1,7 +1,5 @@
 """The arguments and exit codes of `bulkheads run`."""
 
-from __future__ import annotations
-
 import logging
 import os
 import signal

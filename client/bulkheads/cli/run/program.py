@@ -1,7 +1,5 @@
 """The program's process group, and its share of the terminal."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil
@@ -10,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
+lazy import ctypes
 
 from bulkheads.cli.output import Failure, notice
 from bulkheads.cli.run.watchdog import Family, signal_group
@@ -146,6 +145,4 @@ def _arm(tripwire: Sequence[int], group: int) -> None:
 def _adopt_orphans() -> None:
     """Many containers' first process reaps nothing, and a zombie would keep the group from ever emptying."""
     if sys.platform == "linux":
-        import ctypes
-
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))

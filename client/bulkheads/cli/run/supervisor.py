@@ -1,7 +1,5 @@
 """Keeping a program within its permit."""
 
-from __future__ import annotations
-
 import math
 import os
 import select

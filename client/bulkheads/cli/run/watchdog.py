@@ -77,7 +77,7 @@ def _read_stat(pid: str) -> tuple[int, int, int, int] | None:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read().rpartition(b")")[2].split()
         return int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19])
-    except (OSError, IndexError):
+    except OSError, IndexError:
         return None
 
 

@@ -3,8 +3,6 @@
 `apply_async` would build a new one, through the task's base class, its routes and its serializer.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Looking through the decorators around a job."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """One delivery of a job to a worker: what each queue implements."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time

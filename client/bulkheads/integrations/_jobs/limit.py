@@ -1,7 +1,5 @@
 """The decorator, and a delivery's way through it."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import math
@@ -10,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import CoroutineType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from bulkheads.api import blocks
-from bulkheads.api.arguments import Args, Function, Kwargs
+from bulkheads.api.arguments import Args, Function, Kwargs, signature_of
 from bulkheads.api.options import MAY_BE_FUNCTIONS, GuardOptions, call_maker
 from bulkheads.api.permit import AcquiredPermit
 from bulkheads.errors import BulkheadRejectedError, BulkheadTimeoutError
@@ -23,8 +21,6 @@ from bulkheads.integrations._jobs.options import JobOptions, Policy, read_option
 from bulkheads.integrations._jobs.turn import Turn
 from bulkheads.waiting.call import Call
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 SENT_BACK = "bulkheads: sent back"
 STILL_HERE = "bulkheads: still here"
 """What `Attempt.run` returns for a job that did not run: its broker has it, or did not take it."""
@@ -32,7 +28,7 @@ STILL_HERE = "bulkheads: still here"
 current_attempt: ContextVar[Attempt | None] = ContextVar("bulkheads.jobs", default=None)
 
 
-def limiter(
+def limiter[F: Callable[..., Any]](
     bulkhead: object, options: JobOptions, find: Callable[[], Attempt | None] = current_attempt.get
 ) -> Callable[[F], F]:
     """The decorator for one queue. `find` gives the attempt that the calling thread or task is making."""
@@ -79,7 +75,7 @@ class Limit:
         self._direct = policy.bulkhead.guard(function, **options)
         self.wrapper = functools.wraps(function)(self._make_wrapper())
         # Celery checks a call's arguments against the signature.
-        vars(self.wrapper).update(__signature__=inspect.signature(function), _bulkheads_limit=self)
+        vars(self.wrapper).update(__signature__=signature_of(function), _bulkheads_limit=self)
 
     def _make_wrapper(self) -> Function:
         def plain(*args: Any, **kwargs: Any) -> Any:
@@ -139,7 +135,7 @@ class Attempt:
         try:
             self._take_permits_early(args, kwargs)
             result = job()
-        except (Exception, Deferral):
+        except Exception, Deferral:
             if not self.delivery.deferral:
                 raise
         finally:

@@ -1,7 +1,5 @@
 """The options of `limit`."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """Sending RQ jobs back: the one that a worker holds, and those that would meet the same fate behind it."""
 
-from __future__ import annotations
-
 import signal
 import time
 from collections.abc import Callable, Iterator

@@ -4,8 +4,6 @@ A job that returns early costs one more deferral. One that returns late loses it
 idle. So every guess here is on the early side.
 """
 
-from __future__ import annotations
-
 import math
 import random
 

@@ -1,7 +1,5 @@
 """One delivery's tries for one permit."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
