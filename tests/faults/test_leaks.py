@@ -16,6 +16,7 @@ import pytest
 
 from bulkheads import BulkheadRejectedError, BulkheadTimeoutError
 from tests.faults.scene import LEASE, SLACK, stays, warnings_in
+from tests.support.interrupts import may_run_handlers
 from tests.support.waiting import collect_garbage, wait_until, wait_until_async
 
 HOLDER_ON_ANOTHER_HOST = """
@@ -186,11 +187,10 @@ def test_an_interrupt_at_any_step_of_a_block_leaves_no_permit_to_be_renewed(scen
     bystander = scene.hold(bulkhead)
 
     def is_interrupted_at(step):
-        # CPython runs signal handlers on entering a function and on returning from one written in C.
         steps = itertools.count()
 
         def interrupt(frame, event, argument):
-            if event in ("call", "c_return") and next(steps) == step:
+            if may_run_handlers(event, argument) and next(steps) == step:
                 raise KeyboardInterrupt
 
         try:

@@ -13,15 +13,23 @@ def throw(error=KeyboardInterrupt):
     raise error
 
 
+def may_run_handlers(event, function):
+    """For a profiler's event. Python runs signal handlers at a call, and when a C function returns.
+
+    It spares the return of `__enter__`, so that `with lock:` cannot leak the lock.
+    """
+    return event == "call" or (event == "c_return" and function.__name__ != "__enter__")
+
+
 def interrupted(step, action, handler=throw):
-    """Run `action`, with `handler` where Python runs signal handlers: at a call, or a C call's return."""
+    """Run `action`, with `handler` at that one of the places where Python runs signal handlers."""
     steps = itertools.count()
     fired = []
 
-    def profile(frame, event, _):
+    def profile(frame, event, function):
         code = frame.f_code
         is_ours = code.co_filename.startswith(LIBRARY) and code.co_name != "on_dropped"
-        if event in ("call", "c_return") and is_ours and next(steps) == step:
+        if may_run_handlers(event, function) and is_ours and next(steps) == step:
             fired.append(True)
             handler()
 

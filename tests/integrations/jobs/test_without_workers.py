@@ -188,4 +188,4 @@ def test_a_jobs_annotations_may_name_what_only_a_type_checker_imports(limit):
         return customer
 
     assert report("acme") == "acme"
-    assert celery.Celery(set_as_current=False).task(report).apply(["acme"]).get() == "acme"
+    assert celery.Celery(set_as_current=False).task(report, shared=False).apply(["acme"]).get() == "acme"
