@@ -35,7 +35,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: report
-              image: bulkheads:0.1.0  # or any image in which this project is installed
+              image: bulkheads:0.2.0  # or any image in which this project is installed
               imagePullPolicy: IfNotPresent
               command: [bulkheads, run, reports, --timeout, 5m, --]
               args: [sh, -c, "echo making a report; sleep 10"]

@@ -11,4 +11,4 @@ configMapGenerator:
     files: [backend.py, worker.py]
 # The operator's image has the client too. Your own needs only `pip install` of this repository.
 images:
-  - {name: bulkheads, newName: bulkheads, newTag: 0.1.0}
+  - {name: bulkheads, newName: bulkheads, newTag: 0.2.0}

@@ -23,7 +23,7 @@ spec:
         - name: bulkheads
           # This makes it a native sidecar: it starts before the application, and stops after it.
           restartPolicy: Always
-          image: bulkheads:0.1.0
+          image: bulkheads:0.2.0
           imagePullPolicy: IfNotPresent
           command: [bulkheads, proxy, backend]
           args: ["--upstream=http://backend:8000", "--health-listen=0.0.0.0:8081"]

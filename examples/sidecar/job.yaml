@@ -30,7 +30,7 @@ spec:
       initContainers:
         - name: permit
           restartPolicy: Always
-          image: bulkheads:0.1.0
+          image: bulkheads:0.2.0
           imagePullPolicy: IfNotPresent
           command: [bulkheads, run, exports, --timeout=inf, --label=export, --, python, -c]
           # Port 8090 is open only while the permit is held.
