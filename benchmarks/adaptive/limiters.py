@@ -1,5 +1,7 @@
 """The limiters that the simulation compares. Each says if a call fits, and hears of its start and end."""
 
+from statistics import fmean
+
 from bulkheads_operator.decisions.adaptive import Phase, Settings, State, decide
 
 
@@ -46,18 +48,26 @@ class Gradient2:
     """One pod's limit, by the formula of Netflix's concurrency-limits.
 
     Its default floor of 20 in each pod would be far above the capacity. So it has a floor of 1, and starts at
-    its true share.
+    its true share. It is given one mean latency a second, as by that library's WindowedLimit. Given each
+    call's, it takes a standing queue for normal within seconds.
     """
 
     LONG_WINDOW = 600
     TOLERANCE = 1.5
     QUEUE = 4
     SMOOTHING = 0.2
+    FEWEST_CALLS = 10
 
     def __init__(self, limit, ceiling):
         self.limit, self.ceiling = limit, ceiling
         self.in_flight = self.samples = 0
         self.long_term = 0.0
+        self.latencies, self.most_in_flight = [], 0
+
+    def end_window(self):
+        if len(self.latencies) >= self.FEWEST_CALLS:
+            self.update(fmean(self.latencies), self.most_in_flight)
+            self.latencies, self.most_in_flight = [], 0
 
     def update(self, latency, in_flight):
         self.samples += 1
@@ -93,12 +103,13 @@ class Gradient2InPods:
     def take(self, call):
         pod = self._pod_of(call)
         pod.in_flight += 1
-        call.in_flight_at_start = pod.in_flight
+        pod.most_in_flight = max(pod.most_in_flight, pod.in_flight)
 
     def give_back(self, call):
         pod = self._pod_of(call)
         pod.in_flight -= 1
-        pod.update(call.latency, call.in_flight_at_start)
+        pod.latencies.append(call.latency)
 
     def review(self, sample, ceiling):
-        """Each pod decides at the end of each call instead."""
+        for pod in self.pods:
+            pod.end_window()

@@ -101,6 +101,9 @@ FURTHER = {
     "gradual": replace(STEP, title="A gradual knee", has_gradual_knee=True, queue=200),
     "creep": Scenario("1.3, then 1.7 times as slow", (Stage(), Stage(slowness=1.3), Stage(slowness=1.7))),
     "stray": Scenario("5% get a 429 at any load", capacities(100, 100, 100), stray_429s=0.05),
+    "few-stray": Scenario(
+        "The same, with a capacity of 10", capacities(10, 10, 10, ceiling=40), stray_429s=0.05
+    ),
     "light": Scenario("Light load, twice as slow", tuple(Stage(demand=0.3, slowness=s) for s in (1, 2, 1))),
     "surge": Scenario("Light load, then ten times as much", tuple(Stage(demand=d) for d in (0.3, 3, 0.3))),
     "idle": Scenario("Overload, no calls, overload", (Stage(), Stage(demand=0), Stage())),

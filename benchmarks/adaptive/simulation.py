@@ -22,7 +22,7 @@ PEAK_SECONDS = 90
 
 
 class Call:
-    __slots__ = ("began", "in_flight_at_start", "latency", "origin", "weight")
+    __slots__ = ("began", "latency", "origin", "weight")
 
     def __init__(self, weight, origin):
         self.weight = weight

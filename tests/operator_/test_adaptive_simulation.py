@@ -36,3 +36,12 @@ def test_every_scenario_keeps_most_of_its_goodput_at_a_moderate_latency(name):
     is_gradual = SCENARIOS[name].has_gradual_knee
     assert result.goodput > (0.7 if is_gradual else 0.83)
     assert result.mean < (2 if is_gradual else 1.5)
+
+
+@pytest.mark.parametrize("seed", [4, 9, 13])
+def test_reports_that_come_at_any_load_do_not_drive_the_limit_down(seed):
+    assert simulate("stray", seed, stages=SCENARIOS["stray"].stages[:1], stage_seconds=60).goodput > 0.9
+
+
+def test_the_baseline_is_not_learned_while_the_backends_queue_is_still_growing():
+    assert simulate("step", 3, stages=SCENARIOS["step"].stages[:1], stage_seconds=70).mean < 1.4

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bulkheads_operator.decisions.adaptive import experiments, observing, overload, steering
+from bulkheads_operator.decisions.adaptive import background, experiments, observing, overload, steering
 from bulkheads_operator.decisions.adaptive.inputs import Sample, Settings
 from bulkheads_operator.decisions.adaptive.state import Phase, State
 from bulkheads_operator.decisions.adaptive.window import Window
@@ -48,6 +48,11 @@ def _step(state: State, sample: Sample, settings: Settings) -> State:
     if is_idle or sample.seconds <= 0 or state.limit == 0:
         return state
 
+    counted = background.count(state, sample, settings)
+    if counted.limit != state.limit:
+        return counted
+    state = counted
+
     # A long window must not water down a sudden overload.
     latest = Window().plus(sample)
     window = latest if overload.is_reported(latest, state.background) else state.window.plus(sample)
@@ -56,6 +61,8 @@ def _step(state: State, sample: Sample, settings: Settings) -> State:
     if not settings.is_enforced:
         return observing.estimate(state, sample.peak, settings)
     if overload.is_reported(window, state.background):
+        if background.can_wait_for_count(state):
+            return state.with_new_window()
         return overload.back_off(state, sample.peak, settings)
     if settings.tolerance is None:
         return steering.steer_without_latency(state, settings)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import sqrt
 
+from bulkheads_operator.decisions.adaptive.background import before_cut
 from bulkheads_operator.decisions.adaptive.inputs import Settings
 from bulkheads_operator.decisions.adaptive.state import Phase, State
 from bulkheads_operator.decisions.adaptive.window import Window
@@ -14,11 +15,6 @@ _NO_BACKGROUND = 0.001
 _FIRST_CUT = 0.97
 _FURTHER_CUT = 0.8
 _DEEPEST_CUT = 0.25
-# Reports are not due to the load if their share has hardly fallen when the load has fallen this far.
-_TELLING_CUT = 0.6
-_HARDLY_FALLEN = 0.7
-# A backend that fails more calls than this is given as little as possible, whatever the cause.
-_MOST_BACKGROUND = 0.5
 # As a multiple of the time of a call that succeeds.
 _LONGEST_TIMEOUT = 10
 _REST_ROUNDS = 8.0
@@ -46,33 +42,19 @@ def successful_load(window: Window, concurrency: float) -> float:
 
 
 def back_off(state: State, peak: int, settings: Settings) -> State:
-    window, now = state.window, state.reading
-    first = state.before if state.phase is Phase.BACKING_OFF else None
-    is_telling = first and window.is_full and state.limit <= max(first.load * _TELLING_CUT, settings.floor)
-    if (
-        first
-        and is_telling
-        and first.overload_share * _HARDLY_FALLEN <= now.overload_share <= _MOST_BACKGROUND
-    ):
-        state = replace(state, background=now.overload_share, rest=0.0, pace=_FULL_PACE, wanted=first.wanted)
-        reason = "A lower limit did not reduce the reports of overload."
-        return state.in_phase(Phase.STEERING).moved_to(first.wanted, settings, reason)
-
+    window = state.window
     concurrency = min(max(state.load, peak), state.limit)
     wanted = min(successful_load(window, concurrency) * _FIRST_CUT, concurrency - 1)
-    if first:
+    if state.phase is Phase.BACKING_OFF and state.before:
         wanted = min(wanted, concurrency * _FURTHER_CUT)
     if window.pauses:
         # The pause has hidden how far the limit is over, so the last step of growth is taken back.
         wanted = min(wanted, concurrency / (1 + state.pace))
     wanted = max(wanted, concurrency * _DEEPEST_CUT)
 
-    if not first or is_telling:
-        first = now
-    elif not window.is_full:
-        # The cuts so far have held nobody back, so they prove nothing.
-        first = replace(now, wanted=first.wanted)
-    resting = replace(state, rest=_REST_ROUNDS, pace=0.0).in_phase(Phase.BACKING_OFF, first)
+    resting = replace(before_cut(state), rest=_REST_ROUNDS, pace=0.0).in_phase(
+        Phase.BACKING_OFF, state.reading
+    )
     return resting.moved_to(wanted, settings, reason_for(window)).settling_for(_time_to_fail(state))
 
 

@@ -37,6 +37,17 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True)
+class Trial:
+    """Where a run of reports of overload began, and the calls that have ended at a much lower load since."""
+
+    wanted: float
+    load: float
+    share: float
+    ended: int = 0
+    reports: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class State:
     limit: int
     phase: Phase
@@ -62,6 +73,7 @@ class State:
     window: Window = field(default_factory=Window)
     # The reading from before the change of the limit that is being judged.
     before: Reading | None = None
+    trial: Trial | None = None
 
     @classmethod
     def starting_at(cls, limit: int, reason: str = "") -> Self:
@@ -109,15 +121,21 @@ class State:
     def decode(cls, text: str) -> Self:
         """Raises ValueError for text that `encode` of this version did not write."""
         try:
-            version, limit, phase, reason, *numbers, window, before = json.loads(text)
+            version, limit, phase, reason, *numbers, window, before, trial = json.loads(text)
             state = cls(limit, Phase(phase), reason, *numbers)
-            state = replace(state, window=Window(*window), before=before and Reading(*before))
+            state = replace(
+                state,
+                window=Window(*window),
+                before=before and Reading(*before),
+                trial=trial and Trial(*trial),
+            )
+            numbers += (*(before or ()), *(trial or ()))
             is_sound = (
                 version == _FORMAT
                 and isinstance(limit, int)
                 and isinstance(reason, str)
-                and all(isfinite(number) for number in (*numbers, *window, *(before or ())))
-                and min(limit, *numbers, *(before or ())) >= 0
+                and all(isfinite(number) for number in (*numbers, *window))
+                and min(limit, *numbers) >= 0
                 and json.loads(state.encode()) == json.loads(text)
             )
         except (TypeError, ValueError, OverflowError, RecursionError) as error:

@@ -24,6 +24,8 @@ _DEEPEST_CUT = 0.3
 # Latencies as multiples of the baseline: the backend has become faster, and it has no queue.
 _OUTDATED = 0.85
 _UNQUEUED = 1.1
+# While each window is so much slower than the last, none of them is a baseline.
+_STILL_RISING = 1.1
 # A window without a queue brings the next probe only this much nearer.
 _UNQUEUED_AGE = 0.1
 _FEWEST_CALLS_TO_GROW = 10
@@ -91,7 +93,7 @@ def _learn_baseline(state: State, tolerance: float, settings: Settings) -> State
     window = state.window
     if state.error > PRECISE:
         return state if state.before else state.in_phase(Phase.LEARNING)
-    if not state.before:
+    if not state.before or window.latency > state.before.latency * _STILL_RISING:
         # Calls may have only just begun to come, so that mainly the quick ones have ended.
         return replace(state, spread=window.spread).in_phase(Phase.LEARNING, state.reading).with_new_window()
     state = _calm(replace(state, baseline=window.latency, spread=window.spread))
