@@ -5,6 +5,7 @@ from itertools import groupby
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.harness.contenders import OURS
 
@@ -43,6 +44,8 @@ def draw_adaptation(runs, path):
         speed.set(ylabel="Queries a second", xlabel="Seconds", ylim=(0, None))
         for panel in (limit, latency):
             panel.yaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            panel.yaxis.set_minor_formatter("")
     _save(figure, path)
 
 

@@ -21,7 +21,7 @@ from bulkheads_operator.sandbox import Sandbox, exit_on_signals
 from tests.support.waiting import wait_until
 
 PROCESSES, CALLERS = 4, 200
-FIXED_LIMITS = (2, 3, 4, 8, 20, 60)
+FIXED_LIMITS = (3, 8, 20, 60, CALLERS)
 NO_LIMIT, ADAPTIVE = "No limit", "Adaptive"
 WARM_UP, ADAPTIVE_WARM_UP = 3, 20
 
@@ -119,7 +119,7 @@ def compare(bench, query, options):
 
 
 def main():
-    parser = report.options(__doc__, rounds=3, seconds=5)
+    parser = report.options(__doc__, rounds=3, seconds=3)
     parser.add_argument("queries", nargs="*", default=QUERIES, help=", ".join(QUERIES))
     parser.add_argument("--chart", help="draw the adaptive runs in this file")
     options = parser.parse_args()
