@@ -58,7 +58,7 @@ bench: $(VENV)/.with-bench $(RELEASED)/.installed
 	$(BIN)/python -m benchmarks.local
 
 bench-all: bench
-	for name in keys interfaces web transports proxy jobs commands capacity footprint resize_latency operator_scale; do \
+	for name in keys rates tenants interfaces web transports proxy jobs adaptive postgres commands capacity footprint resize_latency operator_scale; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 
