@@ -15,6 +15,7 @@ from bulkheads_operator.sandbox.ports import HOST, reserved_port
 from bulkheads_operator.sandbox.process import Process
 from bulkheads_operator.sandbox.programs import Program
 from tests.chart.release import CHART, ROOT, http_get
+from tests.integrations.jobs.stand_in import Job
 from tests.operator_.overrides import override_manifest
 from tests.support.rest import apply_bulkhead
 from tests.support.waiting import wait_until
@@ -91,6 +92,7 @@ def test_each_alert_fires_on_its_own_trouble_and_each_panel_has_data(release, tm
             bulkhead.wait_ready(30)
         held = [bulkheads["stuck"].acquire()]
         bulkheads.pop("spent").acquire(cost={"tokens": 950}).release()
+        Job(bulkheads["stuck"]).is_deferred()
         threads.submit(bulkheads["stuck"].acquire)
         wait_until(lambda: bulkheads["stuck"].status().queued)
         fired = set()

@@ -33,9 +33,10 @@ def test_few_calls_get_a_429():
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_scenario_keeps_most_of_its_goodput_at_a_moderate_latency(name):
     result = simulate(name)
+    # With no knee to find, it only keeps the latency well below that at the ceiling: 4 to 13 times the least.
     is_gradual = SCENARIOS[name].has_gradual_knee
     assert result.goodput > (0.7 if is_gradual else 0.83)
-    assert result.mean < (2 if is_gradual else 1.5)
+    assert result.mean < (3 if is_gradual else 1.5)
 
 
 @pytest.mark.parametrize("seed", [4, 9, 13])

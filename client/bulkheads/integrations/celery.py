@@ -17,7 +17,7 @@ from celery.worker import state
 from celery.worker.request import Request
 
 from bulkheads import Limiter
-from bulkheads.integrations._jobs.celery_message import AS_SENT, Envelope
+from bulkheads.integrations._jobs.celery_message import AS_SENT, DEAD_LETTER_HEADERS, Envelope
 from bulkheads.integrations._jobs.delivery import DUE, NOTES, SINCE, Delivery, read_number
 from bulkheads.integrations._jobs.limit import (
     SENT_BACK,
@@ -180,8 +180,9 @@ class _TaskDelivery(Delivery):
 
         self._as_sent = request.get(AS_SENT) or [eta, route["exchange"], route["routing_key"]]
         eta, exchange, routing_key = self._as_sent
+        added = (*NOTES, AS_SENT, *DEAD_LETTER_HEADERS) if self.was_deferred else ()
         self.request_as_sent = {
-            **{name: each for name, each in request.items() if name not in (*NOTES, AS_SENT)},
+            **{name: each for name, each in request.items() if not name.startswith(added)},
             "eta": eta,
             "delivery_info": {**route, "exchange": exchange, "routing_key": routing_key},
         }

@@ -45,6 +45,8 @@ class Hooked(Task):
 def show_request(task, *, tag, extra=None):
     names = ("headers", "eta", "expires", "retries", "kwargsrepr", "shadow", "timelimit", "origin")
     shown = {name: task.request.get(name) for name in names}
+    # For a quorum queue, the sender works the time out anew from a countdown, so each send is a little off.
+    shown["eta"] = shown["eta"].partition(".")[0]
     shown["headers"].pop("bulkheads_due", None)
     route = {name: task.request.delivery_info[name] for name in ("exchange", "routing_key", "priority")}
     bodies.record("request", tag=tag, shown=repr((shown, route, extra)))

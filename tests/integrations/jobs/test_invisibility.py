@@ -96,13 +96,13 @@ def test_a_deferred_task_sees_the_request_that_was_sent(rig):
 
 
 def check_request_as_sent(rig):
-    now = datetime.now(UTC)
+    now = datetime.now(UTC).replace(microsecond=0)
     send = rig.queue.signature("show_request", tag="a", extra={(1, 2): b"\xff"}).set(
         serializer="literal",
         compression="gzip",
         headers={"tenant": "acme"},
         priority=3,
-        eta=now - timedelta(seconds=1),
+        eta=now - timedelta(seconds=1, milliseconds=900),
         expires=now + timedelta(hours=1),
         kwargsrepr="hidden",
         shadow="alias",

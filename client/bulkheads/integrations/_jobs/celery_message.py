@@ -21,7 +21,7 @@ from kombu.transport.native_delayed_delivery import (
 AS_SENT = "bulkheads_as_sent"
 
 # RabbitMQ drops a message that these show to have been in a delay queue before.
-_DEAD_LETTER_HEADERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-count")
+DEAD_LETTER_HEADERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-count")
 # Those that belong to one delivery. RabbitMQ refuses a `user_id` other than the publisher's.
 _OWN_PROPERTIES = {
     "application_headers",
@@ -54,7 +54,7 @@ class Envelope:
             {
                 name: each
                 for name, each in message.headers.items()
-                if not name.startswith(_DEAD_LETTER_HEADERS)
+                if not name.startswith(DEAD_LETTER_HEADERS)
             },
             {name: each for name, each in message.properties.items() if name not in _OWN_PROPERTIES},
             message.content_type,
