@@ -1,5 +1,6 @@
 """Makes a call whenever a file N.cue appears, and prints N with `ran`, `misconfigured` or the error."""
 
+import os
 import sys
 import time
 from itertools import count
@@ -14,7 +15,8 @@ for number in count():
         time.sleep(0.02)
     try:
         with bulkhead.permit(timeout=10, key=cue.read_text() or None):
-            print(number, "ran", flush=True)
+            outcome = "ran"
     except BulkheadError as error:
         outcome = "misconfigured" if getattr(error, "misconfigured", False) else type(error).__name__
-        print(number, outcome, flush=True)
+    # In one write, because the library logs to the same file.
+    os.write(1, f"{number} {outcome}\n".encode())
