@@ -60,7 +60,7 @@ class Rig(ExitStack):
     def __enter__(self):
         with ExitStack() as stack:
             server = stack.enter_context(RedisServer(self.directory / "redis"))
-            pool_url = broker_url = server.url
+            self.redis_url = pool_url = broker_url = server.url
             if self._proxied:
                 self.pool_proxy = stack.enter_context(FaultProxy(server))
                 self.broker_proxy = stack.enter_context(FaultProxy(server))

@@ -4,7 +4,11 @@ import os
 import signal
 
 import pytest
+import redis
 
+from bulkheads import Limits
+from bulkheads.pool.admin import ABSENT, Change
+from bulkheads.pool.scripts import keys_of
 from tests.integrations.jobs.rig import QUEUES
 
 
@@ -75,3 +79,25 @@ def test_a_job_that_its_broker_cannot_take_back_is_kept(own_rig, first_back):
     assert rig.finish(job) == ("done", ["a"])
     assert rig.tags("start") == ["a"]
     assert not rig.events("failure")
+
+
+@pytest.mark.long
+def test_a_backlog_runs_once_within_its_cap_though_its_pool_is_lost_and_its_connections_are_cut(own_rig):
+    rig = own_rig
+    name = rig.size(2).name
+    jobs = [rig.queue.send("default", tag=number, seconds=0.2) for number in range(100)]
+
+    rig.wait_for("end", 15)
+    with redis.Redis.from_url(rig.redis_url) as server:
+        server.unlink(*keys_of(name))
+    rig.pools.admin.write(Change(name, Limits(2), revision=ABSENT, intent="restore"))
+    rig.wait_for("end", 40, timeout=60)
+    rig.pool_proxy.refuse()
+    rig.pool_proxy.cut()
+    rig.wait_for("deferred", 3, reason="unavailable")
+    rig.pool_proxy.heal()
+
+    assert [rig.finish(job, timeout=90) for job in jobs] == [("done", [number]) for number in range(100)]
+    assert sorted(rig.tags("start")) == list(range(100))
+    assert rig.most_at_once() == 2
+    rig.wait(lambda: (rig.use(), rig.status().deferred) == ((0, 0), 0))
