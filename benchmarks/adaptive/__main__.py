@@ -42,7 +42,7 @@ def compare(scenario, limiter_name, seeds):
 def main():
     parser = report.options(__doc__, rounds=20, seconds=None)
     parser.add_argument("scenarios", nargs="*", default=SCENARIOS, help=", ".join(SCENARIOS))
-    parser.add_argument("--first-seed", type=int, default=1001)
+    parser.add_argument("--first-seed", type=int, default=3001)
     parser.add_argument("--alone", action="store_true", help="leave out the other limiters")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.rounds)

@@ -44,5 +44,10 @@ def test_reports_that_come_at_any_load_do_not_drive_the_limit_down(seed):
     assert simulate("stray", seed, stages=SCENARIOS["stray"].stages[:1], stage_seconds=60).goodput > 0.9
 
 
+@pytest.mark.parametrize("seed", [26, 29, 31])
+def test_nor_do_they_where_few_calls_end_in_a_second(seed):
+    assert simulate("few-stray", seed).goodput > 0.85
+
+
 def test_the_baseline_is_not_learned_while_the_backends_queue_is_still_growing():
     assert simulate("step", 3, stages=SCENARIOS["step"].stages[:1], stage_seconds=70).mean < 1.4
