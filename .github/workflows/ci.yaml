@@ -20,7 +20,7 @@ jobs:
       - run: make test-upgrade
   long:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

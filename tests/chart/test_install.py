@@ -87,6 +87,7 @@ def test_new_namespaces_or_a_new_password_restart_no_pod(new_release, helm):
 
 
 @pytest.mark.parametrize("helm", HELM_BUILDS, ids=str)
+@pytest.mark.long
 def test_a_helm_upgrade_treats_a_size_set_by_hand_as_the_docs_say(new_release, tmp_path, helm):
     release, chart = new_release(helm), tmp_path / "application"
     (chart / "templates").mkdir(parents=True)

@@ -70,6 +70,7 @@ def test_the_charts_rights_are_enough_for_a_bulkheads_whole_life(release, new_na
         assert all(isinstance(json.loads(line), dict) for line in operator.log().splitlines())
 
 
+@pytest.mark.long
 def test_the_operator_stays_alive_without_redis_and_refills_it(release):
     name = f"{release.namespace}/payments"
     release.deploy()
@@ -84,6 +85,7 @@ def test_the_operator_stays_alive_without_redis_and_refills_it(release):
         wait_for_status(release, name, Ready="True")
 
 
+@pytest.mark.long
 def test_a_bulkhead_deleted_while_the_operator_is_down_goes_at_once_and_its_pool_later(release):
     gone, kept = f"{release.namespace}/gone", f"{release.namespace}/kept"
     release.deploy()
@@ -124,6 +126,7 @@ def test_edits_arrive_although_the_watch_has_gone_silent(release):
         wait_for_status(release, name, maxParallelization=4)
 
 
+@pytest.mark.long
 def test_the_operator_outlasts_the_api_server_and_repairs_redis_meanwhile(own_api_server, tmp_path):
     api, name = own_api_server, "default/payments"
     release = Release(api, "default", tmp_path)

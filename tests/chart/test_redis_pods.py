@@ -136,6 +136,7 @@ def test_a_sentinel_that_is_busy_beside_a_new_pod_is_made_to_connect_again(start
     assert "having it connect again" in pods.pods[0].log("caretaker")
 
 
+@pytest.mark.long
 def test_a_flood_of_writes_and_an_endless_script_cost_other_pools_no_call(start_pods):
     pods = start_pods()
     with steady_caller(pods) as witness, witness.watch("A flood and an endless script") as seen:
@@ -148,6 +149,7 @@ def test_a_flood_of_writes_and_an_endless_script_cost_other_pools_no_call(start_
     assert not seen.refusals
 
 
+@pytest.mark.long
 def test_an_endless_script_that_has_written_ends_with_a_restart(start_pods):
     pods = start_pods()
     assert run_endlessly(pods, 0, ENDLESS_AFTER_A_WRITE) < 10
@@ -167,6 +169,7 @@ def test_a_primary_hands_over_even_when_its_memory_is_full(start_pods):
     assert pods.primaries() not in ([], [primary])
 
 
+@pytest.mark.long
 def test_a_primary_that_crashes_comes_back_as_a_replica(start_pods):
     pods = start_pods(replicas=3)
     (primary,) = pods.primaries()

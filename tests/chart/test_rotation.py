@@ -29,6 +29,7 @@ def run_pod(api, namespace, name, address):
     api.kubectl("patch", "pod", name, "--namespace", namespace, *patch)
 
 
+@pytest.mark.long
 def test_the_old_password_works_until_it_is_retired_which_waits_for_its_users(release, new_namespace):
     api, shop, reports = release.api, new_namespace(), new_namespace()
     release.deploy(clientNamespaces=[shop, reports])

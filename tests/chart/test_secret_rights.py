@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import urllib3
 import yaml
 
@@ -87,6 +88,7 @@ def test_without_the_policy_the_same_token_could_ask_for_a_service_accounts(rele
     wait_until(lambda: token.apply(manifest, dry_run=True) == "", interval=0.1)
 
 
+@pytest.mark.long
 def test_the_policy_selects_the_namespaces_that_the_selector_does(release, new_namespace):
     expressions = [
         {"key": "tier", "operator": "In", "values": ["web", "jobs"]},

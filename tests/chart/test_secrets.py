@@ -93,6 +93,7 @@ def test_a_secret_comes_with_its_namespace_works_at_once_and_goes_with_the_acces
         assert "WRONGPASS" in refusal(urls[listed], listed)
 
 
+@pytest.mark.long
 def test_no_secret_is_handed_out_before_redis_has_its_password_and_a_restart_forgets_none(
     release, new_namespace
 ):
@@ -116,6 +117,7 @@ def test_no_secret_is_handed_out_before_redis_has_its_password_and_a_restart_for
         assert (refusal(shops, shop), refusal(lates, late)) == (None, None)
 
 
+@pytest.mark.long
 def test_an_upgrade_and_a_rollback_succeed_after_a_client_namespace_is_deleted(
     new_release, new_namespace, helm
 ):
@@ -161,6 +163,7 @@ def test_applying_a_second_render_changes_nothing(release, new_namespace):
         assert (versions(release, shop), refusal(url, shop)) == (before, None)
 
 
+@pytest.mark.long
 def test_an_upgrade_from_rendered_secrets_keeps_them_and_their_passwords(new_release, new_namespace, helm):
     release, shop, joining = new_release(helm), new_namespace(), new_namespace()
     release.deploy(clientNamespaces=[shop], **RENDERED_SECRETS)
@@ -198,6 +201,7 @@ def test_running_pods_keep_their_passwords_when_the_servers_secret_is_lost(relea
         assert refusal(url, shop) is None
 
 
+@pytest.mark.long
 def test_the_passwords_outlast_the_bundled_redis_so_that_a_rollback_finds_them(release):
     """Kubernetes collects a Secret once all its owners are gone. The role lasts until the uninstall."""
     release.deploy()
@@ -218,6 +222,7 @@ def test_an_operator_that_cannot_store_the_passwords_still_serves_the_bulkheads(
             assert "which holds redis.password, is missing" in operator.log()
 
 
+@pytest.mark.long
 def test_a_secret_of_the_same_name_from_elsewhere_is_left_alone_and_holds_up_no_other(release, new_namespace):
     taken, unlisted, shop = sorted(new_namespace() for _ in range(3))
     for namespace in (taken, unlisted):
@@ -246,6 +251,7 @@ def test_a_namespace_that_refuses_its_secret_is_reported_and_holds_up_no_other(r
         assert refusal(release.client_url(stubborn, server), stubborn) is None
 
 
+@pytest.mark.long
 def test_the_urls_of_an_external_redis_are_copied_and_followed(new_release, new_namespace, redis_server):
     release, shop, reports = new_release(HELM_4), new_namespace(), new_namespace()
     values = {"externalRedis": {"existingSecret": "mine", "key": "url"}, "clientNamespaces": [shop, reports]}

@@ -134,6 +134,7 @@ runpy.run_module("bulkheads", run_name="__main__")
 
 
 @pytest.mark.parametrize("case", EXCESSIVE)
+@pytest.mark.long
 def test_excessive_input_is_refused_quickly_and_within_1_gib(tmp_path, shared_redis, case):
     make_files, cause = EXCESSIVE[case]
     for number, content in enumerate(make_files()):
@@ -167,6 +168,7 @@ def test_a_directory_gives_its_yaml_and_json_files(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["yaml", "json"])
+@pytest.mark.long
 def test_what_kubectl_exports_can_be_read(api_server, namespace, read, form):
     api_server.kubectl("apply", "-n", namespace, "-f", "-", stdin=f"{CLEAN}---\n{manifest('b', 0)}")
     exported = api_server.kubectl("get", "bh", "-n", namespace, "-o", form, "--show-managed-fields").stdout

@@ -250,6 +250,7 @@ def test_the_documented_rights_on_a_sentinel_suffice(stage, tmp_path):
     assert servers.sentinels[0].call("ACL", "LOG") == []
 
 
+@pytest.mark.long
 def test_a_sentinel_user_that_may_only_ask_for_the_address_follows_a_failover(stage, scene_at, tmp_path):
     servers = stage(SentinelSet(tmp_path))
     servers.sentinels[0].call("ACL", "SETUSER", "app", "on", ">pass", "+sentinel|get-master-addr-by-name")
@@ -321,6 +322,7 @@ def test_a_slot_that_migrates_under_load_refuses_nobody_and_needs_no_recovery(
 @pytest.mark.parametrize(
     ("build", "fault"), [(REDIS_8, "kill"), (REDIS_7, "freeze"), (VALKEY, None)], ids=str
 )
+@pytest.mark.long
 def test_a_cluster_failover_keeps_the_cap(stage, scene_at, tmp_path, build, fault):
     cluster = stage(Cluster(tmp_path, build=build))
     crowd, primary, replica = gather_unseen_by_a_replica(cluster, scene_at(cluster.cluster_url))

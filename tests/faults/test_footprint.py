@@ -61,6 +61,7 @@ def test_10000_waiters_in_one_process(scene, redis_server):
     scene.wait_use(0)
 
 
+@pytest.mark.long
 def test_1000_bulkheads_in_one_process_over_a_cluster(stage, scene_at, tmp_path):
     cluster = stage(Cluster(tmp_path))
     scene = scene_at(cluster.cluster_url)

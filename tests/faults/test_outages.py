@@ -189,6 +189,7 @@ def test_blocks_return_in_time_when_redis_stops_answering(scene, redis_server):
 
 
 @pytest.mark.parametrize("operator_checks", [True, False])
+@pytest.mark.long
 def test_after_everybody_was_cut_off_holders_are_counted_before_waiters_that_return_first(
     scene, redis_server, proxy, operator_checks
 ):
@@ -211,6 +212,7 @@ def test_after_everybody_was_cut_off_holders_are_counted_before_waiters_that_ret
     assert scene.witness.peak == 2
 
 
+@pytest.mark.long
 def test_300_callers_wait_for_two_leases_on_a_redis_that_takes_30_clients(scene, redis_server):
     redis_server.call("CONFIG", "SET", "maxclients", 30)
     scene.create(1, 300)

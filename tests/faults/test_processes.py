@@ -89,6 +89,7 @@ def test_threads_and_exit_handlers_that_outlive_the_main_function_still_get_perm
     scene.wait_use(0)
 
 
+@pytest.mark.long
 def test_a_forked_child_keeps_its_own_permit_and_does_not_renew_its_dead_parents(scene):
     scene.create(3, 1)
     program = scene.run("""

@@ -164,6 +164,7 @@ def test_a_reading_loop_is_counted_again_after_redis_restarts_empty(scene, runne
 
 
 @pytest.mark.parametrize("ending", ["idleness", "close"])
+@pytest.mark.long
 def test_a_loop_that_stops_reading_keeps_no_descriptor(scene, runner, ending):
     scene.create(1)
     bulkhead = scene.connect()

@@ -60,6 +60,7 @@ def test_a_rewritten_spec_or_origin_is_repaired_with_one_warning_and_nobody_is_t
     site.wait_events("Created", *["PoolRepaired"] * len(rewrites))
 
 
+@pytest.mark.long
 def test_a_pool_that_cannot_be_read_is_rebuilt_with_its_holder_counted(site):
     operator = site.start_operator("--owns-redis")
     site.apply(maxParallelization=1)

@@ -74,6 +74,7 @@ def test_a_deleted_pod_is_found_behind_more_silent_processes_than_a_check_lists(
 
 
 @pytest.mark.parametrize("watches_all", [False, True])
+@pytest.mark.long
 def test_a_pod_of_another_namespace_is_proof_if_that_one_is_watched(site, watches_all):
     watched, other = f"{site.namespace}-watched", f"{site.namespace}-other"
     scope = "" if watches_all else f"{site.namespace},{watched}"
@@ -89,6 +90,7 @@ def test_a_pod_of_another_namespace_is_proof_if_that_one_is_watched(site, watche
     assert holders(site) == (set() if watches_all else {"other"})
 
 
+@pytest.mark.long
 def test_a_pod_that_was_deleted_while_no_operator_ran_is_proof(site, operator):
     site.apply(maxParallelization=1, lease="1h")
     operator.process.stop()
@@ -98,6 +100,7 @@ def test_a_pod_that_was_deleted_while_no_operator_ran_is_proof(site, operator):
     wait_for_holders(site, timeout=PROMISED_SECONDS)
 
 
+@pytest.mark.long
 def test_a_pod_that_came_and_went_while_the_watch_was_broken_is_proof(site):
     with FaultProxy(SimpleNamespace(host=HOST, port=site.api_server.port)) as proxy:
         kubeconfig = site.directory / "through-proxy"

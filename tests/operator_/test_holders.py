@@ -17,6 +17,7 @@ def oldest(site):
     return site.resource()["status"].get("oldestHolders", [])
 
 
+@pytest.mark.long
 def test_describe_shows_the_oldest_holders_with_their_ages_and_who_was_revoked(site):
     replicas = [site.start_operator(), site.start_operator()]
     site.apply(maxParallelization=20)

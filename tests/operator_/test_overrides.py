@@ -64,6 +64,7 @@ def test_a_cut_shows_everywhere_leaves_the_bulkhead_alone_and_ends_when_deleted(
     assert "maxParallelization: 10" in events["OverrideEnded"]["message"]
 
 
+@pytest.mark.long
 def test_it_ends_to_the_second_though_another_operator_began_it(site, overrides, operator):
     site.apply(maxParallelization=1, maxQueueing=1)
     overrides.create(maxParallelization=0)
@@ -88,6 +89,7 @@ def test_it_ends_to_the_second_though_another_operator_began_it(site, overrides,
 
 
 @pytest.mark.parametrize("seconds_left", first_only({"older": 10, "incident": 6}, {"incident": 6}))
+@pytest.mark.long
 def test_it_ends_on_time_with_no_operator_but_not_before_an_older_one(
     site, overrides, operator, seconds_left
 ):
@@ -113,6 +115,7 @@ def test_it_ends_on_time_with_no_operator_but_not_before_an_older_one(
     assert "PoolRepaired" not in [event["reason"] for event in site.events()]
 
 
+@pytest.mark.long
 def test_an_extension_that_the_watch_missed_is_found_before_the_old_end(site, overrides):
     kubeconfig = site.account_without_pods()
     allow_on_overrides(site, "get,list,patch")

@@ -32,6 +32,7 @@ def test_two_replicas_write_each_change_once_and_nothing_when_idle(site):
     assert site.payments.status().max_parallelization == 5
 
 
+@pytest.mark.long
 def test_a_replica_that_cannot_reach_redis_does_not_fight_one_that_can(site, proxy):
     cut_off = site.start_operator(url=proxy.url).wait_ready()
     site.start_operator().wait_ready()

@@ -46,6 +46,7 @@ def test_a_pool_lost_while_no_operator_ran_starts_with_a_recovery(site, operator
     permit.release()
 
 
+@pytest.mark.long
 def test_a_pool_is_restored_while_the_api_server_is_down(redis_server, tmp_path):
     with (
         ApiServer(tmp_path / "api") as api_server,

@@ -183,6 +183,7 @@ def children_of(pid):
     return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
 
 
+@pytest.mark.long
 def test_the_sandbox_prints_what_kubectl_and_the_client_need_and_leaves_nothing(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     (own_kubeconfig := tmp_path / "own").write_text("untouched")

@@ -16,6 +16,7 @@ EXAMPLES = ROOT / "examples" / "jobs"
 
 
 @pytest.mark.parametrize("kind", QUEUES)
+@pytest.mark.long
 def test_the_example_builds_its_reports(kind, redis_server, tmp_path):
     example = EXAMPLES / f"{kind}_reports.py"
     (line,) = [line for line in example.read_text().splitlines() if line.startswith(f"    {kind} ")]
