@@ -3,6 +3,7 @@
 import functools
 import inspect
 from asyncio import _get_running_loop
+from inspect import iscoroutinefunction
 from typing import Any
 
 from bulkheads.api import lazy
@@ -60,9 +61,7 @@ def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Fun
             result = await function(*args, **kwargs)
             return result if kind_of(type(result)) is None else lazy.cover(function, result, permit)
 
-    may_be_async = any(
-        inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body) for body in bodies
-    )
+    may_be_async = any(iscoroutinefunction(body) or inspect.isasyncgenfunction(body) for body in bodies)
     wrapper: Function = decorated_async if may_be_async else plain
     if is_async(function):
         wrapper = coroutine
@@ -74,10 +73,8 @@ def wrap(source: PermitSource, function: Function, options: GuardOptions) -> Fun
 
 
 def is_async(function: Function) -> bool:
-    """Whether it declares that its result is to be awaited."""
-    return inspect.iscoroutinefunction(_without_partials(function)) or inspect.iscoroutinefunction(
-        _bodies(function)[0]
-    )
+    """Whether it declares that its result is to be awaited, if only by a mark, as Django's views do."""
+    return iscoroutinefunction(_without_partials(function)) or iscoroutinefunction(_bodies(function)[0])
 
 
 def _bodies(function: Any) -> list[Function]:

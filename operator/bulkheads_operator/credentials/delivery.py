@@ -31,8 +31,13 @@ class Namespaces:
         return cls(
             uids={name: metadata["uid"] for name, metadata in found.items()},
             clients=found.keys() & {*settings.listed, *selected},
-            terminating={name for name, metadata in found.items() if "deletionTimestamp" in metadata},
+            terminating=terminating_among(found),
         )
+
+
+def terminating_among(namespaces: Mapping[str, Json]) -> set[str]:
+    """`namespaces` has each one's metadata under its name."""
+    return {name for name, metadata in namespaces.items() if "deletionTimestamp" in metadata}
 
 
 def url_in(secret: Secret | None) -> str:

@@ -19,7 +19,7 @@ from bulkheads_operator.credentials.accounts import (
     username,
 )
 from bulkheads_operator.credentials.api import CredentialsApi, Secret
-from bulkheads_operator.credentials.delivery import ISSUED_AT, Namespaces, may_replace, url_in
+from bulkheads_operator.credentials.delivery import ISSUED_AT, may_replace, terminating_among, url_in
 from bulkheads_operator.credentials.keeper import Keeper
 from bulkheads_operator.credentials.nodes import Nodes, read_authority
 from bulkheads_operator.credentials.settings import BundledRedis
@@ -48,7 +48,7 @@ def issued_secrets(api: CredentialsApi, redis: BundledRedis) -> dict[str, Secret
 def unreachable_accounts(api: CredentialsApi) -> set[str]:
     """Those that can be given no new password: the namespace is ending, or has a Secret from elsewhere."""
     settings = api.settings()
-    ending = Namespaces.read(api, settings).terminating
+    ending = terminating_among(api.namespace_metadata())
     taken = [name for name, secret in api.client_secrets().items() if not may_replace(secret, settings)]
     return set(map(account_of, [*ending, *taken]))
 

@@ -33,7 +33,6 @@ class Reading:
     # The limit, or the slots in use if the limit held nobody back.
     load: float
     latency: float
-    overload_share: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +89,7 @@ class State:
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.wanted, self.load, self.window.latency, self.window.overload_share)
+        return Reading(self.wanted, self.load, self.window.latency)
 
     def in_phase(self, phase: Phase, before: Reading | None = None) -> Self:
         return replace(self, phase=phase, before=before)
